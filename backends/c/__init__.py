@@ -1,0 +1,1 @@
+"""C, with or without OpenMP."""

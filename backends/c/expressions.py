@@ -1,0 +1,117 @@
+"""Spells types and expressions in C."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from stencilgen.ir.algebra import factors_of, negative
+from stencilgen.ir.expr import (
+    BOOL,
+    INT,
+    SINGLE,
+    Access,
+    Array,
+    Expr,
+    Number,
+    Op,
+    Opaque,
+    Symbol,
+    Type,
+)
+from stencilgen.ir.operations import COMPARISONS
+
+SPACE = "\xa0"  # Where a line must not be broken.
+
+_CHOICE, _OR, _AND, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(8)
+_SUPPORTED = {"min", "max", "mod", "floordiv", "sign"}  # Defined in support.h.
+
+
+def c_type(dtype: Type) -> str:
+    if isinstance(dtype, Opaque):
+        return f"sg_{dtype.name}"
+    return {"float32": "float", "float64": "double", "bool": "int"}.get(
+        dtype.name, f"{dtype.name}_t"
+    )
+
+
+class Speller:
+    """`name` gives the C for a symbol or an array, and `status` the kernel's status."""
+
+    def __init__(self, name: Callable[[Symbol | Array], str], status: Symbol) -> None:
+        self.name, self.status = name, status
+
+    def __call__(self, node: Expr, at_least: int = _CHOICE) -> str:
+        text, precedence = self._spell(node)
+        return text if precedence >= at_least else f"({text})"
+
+    def _spell(self, node: Expr) -> tuple[str, int]:
+        match node:
+            case Number():
+                text = _literal(node)
+                return text, _UNARY if text.startswith("-") else _ATOM
+            case Symbol():
+                return self.name(node), _ATOM
+            case Access(array, indices):
+                inside = ", ".join(map(self, indices)).replace(" ", SPACE)
+                return self.name(array) + (
+                    f"[{inside}]" if array.rank == 1 else f"({inside})"
+                ), _ATOM
+            case Op("add", (first, *rest)):
+                signed = (
+                    f" - {self(negative(t), _PRODUCT)}"
+                    if _is_negative(t)
+                    else f" + {self(t, _PRODUCT)}"
+                    for t in rest
+                )
+                return self(first, _SUM) + "".join(signed), _SUM
+            case Op("mul", (first, *rest)):
+                factors = "*".join(self(factor, _ATOM) for factor in rest)
+                if isinstance(first, Number) and first.value == -1:
+                    return f"-{factors}", _PRODUCT
+                return f"{self(first, _PRODUCT)}*{factors}", _PRODUCT
+            case Op("div", (top, bottom)):
+                return f"{self(top, _PRODUCT)}/{self(bottom, _ATOM)}", _PRODUCT
+            case Op("cast", (value,)):
+                return f"({c_type(node.dtype)}){self(value, _ATOM)}", _UNARY
+            case Op("not", (value,)):
+                return f"!{self(value, _ATOM)}", _UNARY
+            case Op("and", tests):
+                return " && ".join(self(test, _COMPARISON) for test in tests), _AND
+            case Op("or", tests):
+                return " || ".join(self(test, _COMPARISON) for test in tests), _OR
+            case Op("select", (test, then, otherwise)):
+                return f"{self(test, _OR)} ? {self(then, _OR)} : {self(otherwise)}", _CHOICE
+            case Op("checked", args):
+                return f"sg_checked({', '.join(map(self, args))}, &{self(self.status)})", _ATOM
+            case Op(name, (left, right)) if name in COMPARISONS:
+                return f"{self(left, _SUM)} {name} {self(right, _SUM)}", _COMPARISON
+            case Op(name, args):
+                return f"{function_name(name, node.dtype)}({', '.join(map(self, args))})", _ATOM
+        raise AssertionError(f"{node} has no spelling in C")
+
+
+def function_name(name: str, dtype: Type) -> str:
+    if dtype.kind != "f":
+        return f"sg_i{name}"
+    return (f"sg_{name}" if name in _SUPPORTED else "fabs" if name == "abs" else name) + "f" * (
+        dtype == SINGLE
+    )
+
+
+def _is_negative(term: Expr) -> bool:
+    first = factors_of(term)[0]
+    return isinstance(first, Number) and first.value < 0
+
+
+def _literal(number: Number) -> str:
+    if number.dtype in (INT, BOOL) or number.dtype.kind != "f":
+        return str(number.value)
+    with np.errstate(over="ignore"):
+        value = np.float32(number.value) if number.dtype == SINGLE else np.float64(number.value)
+    if not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    # The shortest digits that give this very number back.
+    plain = value == 0 or 1e-4 <= abs(value) < 1e9
+    text = (np.format_float_positional if plain else np.format_float_scientific)(value, trim="0")
+    return text + "f" * (number.dtype == SINGLE)

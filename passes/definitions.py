@@ -1,0 +1,144 @@
+"""Declare every local, and allocate and free every temporary array.
+
+    for x: r = f[x]; big[x] = r*r
+=>  setup: allocate big;    for x: define r = f[x]; big[x] = r*r;    teardown: free big
+
+A scalar, an object or a small array is declared once, in the narrowest scope that covers its
+uses. So it keeps a value from one iteration to the next only if it is also used outside the
+loop. Other arrays go on the heap. The entry and the runtime reach `teardown` on every way out.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencilgen.ir.algebra import add, apply, mul
+from stencilgen.ir.dependences import varying_in
+from stencilgen.ir.expr import Array, Expr, Number, Parameter, Symbol
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import (
+    Allocate,
+    Body,
+    Callable,
+    Define,
+    Expression,
+    Free,
+    Iteration,
+    Node,
+    Sweep,
+    Team,
+)
+from stencilgen.ir.target import Target
+from stencilgen.ir.traversal import (
+    arrays_in,
+    children,
+    descend,
+    expressions,
+    find,
+    map_functions,
+    symbols_in,
+    with_children,
+)
+
+Local = Symbol | Array
+
+
+def place_definitions(kernel: Kernel, target: Target) -> Kernel:
+    users: dict[Array, list[Callable]] = {}
+    for function in kernel.functions:
+        for array in arrays_in([function]):
+            if array.scope != "argument":
+                users.setdefault(array, []).append(function)
+    heap = [array for array in users if not _fits_stack(array, users[array], target)]
+    functions = tuple(_with_locals(f, set(heap)) for f in kernel.functions)
+    teams = {a: kernel.threads if a.scope == "thread" else None for a in heap}
+    allocations = [node for array in heap for node in _allocation(array, teams[array], target)]
+    releases = [Free(array, teams[array]) for array in reversed(heap)]
+    kernel = replace(kernel, functions=functions)
+    kernel = map_functions(kernel, "setup", lambda f: replace(f, body=(*allocations, *f.body)))
+    return map_functions(kernel, "teardown", lambda f: replace(f, body=(*f.body, *releases)))
+
+
+def _fits_stack(array: Array, users: list[Callable], target: Target) -> bool:
+    lengths = [length.value for length in array.shape if isinstance(length, Number)]
+    small = (
+        len(lengths) == array.rank
+        and math.prod(lengths) * array.dtype.itemsize <= target.stack_limit
+    )
+    # A stage is called once for each tile, so what tiles share cannot live in its frame.
+    return small and len(users) == 1 and (array.scope == "thread" or users[0].role != "stage")
+
+
+def _allocation(array: Array, threads: Expr | None, target: Target) -> Iterator[Node]:
+    """Set the strides, so that every row is aligned, and take the memory."""
+    lengths = [apply("max", length, 1) for length in array.shape]
+    per_line = target.alignment // math.gcd(target.alignment, array.dtype.itemsize)
+    size = mul(apply("floordiv", add(lengths[-1], per_line - 1), per_line), per_line)
+    for stride, length in zip(reversed(array.strides), reversed(lengths[:-1]), strict=True):
+        yield Expression(stride, size)
+        size = mul(stride, length)
+    yield Allocate(array, size, threads)
+
+
+def _with_locals(function: Callable, heap: set[Array]) -> Callable:
+    declared: set[Local] = {*function.parameters, *heap}
+    for node in descend(function.body):
+        match node:
+            case Iteration(index) | Define(index):
+                declared.add(index)
+            case Sweep():
+                declared |= varying_in(node)
+    assignments = Counter(statement.target for statement in find(Expression, function.body))
+    reassigned: set[Expr] = {target for target, count in assignments.items() if count > 1}
+    used = frozenset().union(*map(_uses, function.body))
+    needed = {
+        u
+        for u in used - declared
+        if not isinstance(u, Parameter) and getattr(u, "scope", "") != "argument"
+    }
+    return replace(function, body=_declaring(function.body, needed, reassigned))
+
+
+def _own_uses(node: Node) -> frozenset[Local]:
+    return frozenset().union(*(e.symbols | e.arrays for e in expressions(node)))
+
+
+def _uses(node: Node) -> frozenset[Local]:
+    return _own_uses(node).union(*map(_uses, children(node)))
+
+
+def _declaring(body: Body, locals_: set[Local], reassigned: set[Expr]) -> Body:
+    """Declare each local here, unless a single statement's body has all its uses."""
+    uses = [_uses(node) & locals_ for node in body]
+    last_use = {local: position for position, used in enumerate(uses) for local in used}
+    pending, result = set(locals_), list[Node]()
+    for position, node in enumerate(body):
+        fresh = uses[position] & pending
+        pending -= fresh
+        deeper = {
+            local
+            for local in fresh - _own_uses(node)
+            if last_use[local] == position and not (isinstance(node, Team) and _is_shared(local))
+        }
+        here = fresh - deeper
+        if (
+            isinstance(node, Expression)
+            and isinstance(node.target, Symbol)
+            and node.target in here
+            and not node.update
+        ):
+            here -= {node.target}
+            node = Define(node.target, node.value, constant=node.target not in reassigned)
+        result += [Define(local) for local in _in_order_of_use(here, body[position])]
+        result.append(with_children(node, _declaring(children(node), deeper, reassigned)))
+    return tuple(result)
+
+
+def _is_shared(local: Local) -> bool:
+    return isinstance(local, Array) and local.scope == "shared"
+
+
+def _in_order_of_use(locals_: frozenset[Local], node: Node) -> list[Local]:
+    ordered: list[Local] = [*symbols_in([node]), *arrays_in([node])] if locals_ else []
+    return [local for local in ordered if local in locals_]

@@ -1,0 +1,59 @@
+"""Compute once what a loop would compute on every iteration.
+
+for x: u[x] = f[x] * (1/(h*h))    =>    c = 1/(h*h); for x: u[x] = f[x] * c
+"""
+
+from collections.abc import Iterator
+
+from stencilgen.ir.algebra import is_free, substitute
+from stencilgen.ir.expr import Expr, Symbol
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Expression, Iteration, Node
+from stencilgen.ir.traversal import (
+    N,
+    children,
+    find,
+    map_functions,
+    transform,
+    with_children,
+    with_values,
+)
+
+
+def hoist_invariants(kernel: Kernel) -> Kernel:
+    return map_functions(kernel, "stage", _hoisted)
+
+
+def _hoisted(node: N) -> N:
+    return with_children(node, (new for child in children(node) for new in _out_of(child)))
+
+
+def _out_of(loop: Node) -> Iterator[Node]:
+    """Outermost loops go first, so that each value moves as far as it can."""
+    if not isinstance(loop, Iteration):
+        yield _hoisted(loop)
+        return
+    varying = {inner.index for inner in find(Iteration, [loop])}
+    varying |= {s.target for s in find(Expression, loop.body) if isinstance(s.target, Symbol)}
+    names: dict[Expr, Expr] = {}
+    seen: set[Expr] = set()
+
+    def search(value: Expr) -> None:
+        if value in seen:
+            return
+        seen.add(value)
+        if not is_free(value) and not value.arrays and not value.symbols & varying:
+            names[value] = Symbol("c0", value.dtype)
+        else:
+            for arg in value.args:
+                search(arg)
+
+    def replaced(value: Expr) -> Expr:
+        search(value)
+        return substitute(value, names)
+
+    body = transform(loop.body, Node, lambda node: [with_values(node, replaced)])
+    yield from (
+        Expression(name, value) for value, name in names.items() if isinstance(name, Symbol)
+    )
+    yield _hoisted(with_children(loop, body))

@@ -1,0 +1,62 @@
+"""Every pass, in the order in which they run."""
+
+from collections.abc import Callable
+from functools import partial
+
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.target import Target
+from stencilgen.passes.accumulate import accumulate_reductions
+from stencilgen.passes.casts import place_casts
+from stencilgen.passes.contract import contract_products
+from stencilgen.passes.definitions import place_definitions
+from stencilgen.passes.denormals import flush_denormals
+from stencilgen.passes.expand import expand_stencils
+from stencilgen.passes.factor import factor_sums
+from stencilgen.passes.fuse import fuse_sweeps
+from stencilgen.passes.hoist import hoist_invariants
+from stencilgen.passes.loops import make_loops
+from stencilgen.passes.memspace import map_onmemspace
+from stencilgen.passes.outline import outline_stages
+from stencilgen.passes.phases import split_phases
+from stencilgen.passes.precompute import precompute_fields
+from stencilgen.passes.sections import time_sections
+from stencilgen.passes.slots import wrap_time_slots
+from stencilgen.passes.subexpressions import name_subexpressions
+from stencilgen.passes.threads import share_among_threads
+from stencilgen.passes.tile import tile_sweeps
+
+Pass = Callable[[Kernel], Kernel]
+
+
+def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
+    steps: list[tuple[Pass, bool]] = [
+        # What is computed.
+        (precompute_fields, optimise),
+        (fuse_sweeps, optimise),
+        (expand_stencils, True),
+        (factor_sums, optimise),
+        (contract_products, optimise),
+        (name_subexpressions, True),
+        # In what order, and by whom.
+        (split_phases, True),
+        (time_sections, True),
+        (flush_denormals, True),
+        (tile_sweeps, optimise or target.threaded),
+        (share_among_threads, target.threaded),
+        (outline_stages, True),
+        (make_loops, True),
+        (accumulate_reductions, True),
+        (wrap_time_slots, True),
+        (hoist_invariants, optimise),
+        # Where the data lives.
+        (partial(map_onmemspace, target=target), True),
+        (partial(place_definitions, target=target), True),
+        (place_casts, True),
+    ]
+    return [step for step, wanted in steps if wanted]
+
+
+def run_passes(kernel: Kernel, target: Target, optimise: bool = True) -> Kernel:
+    for step in pipeline(target, optimise):
+        kernel = step(kernel)
+    return kernel

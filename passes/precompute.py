@@ -1,0 +1,118 @@
+"""Compute a costly function of unchanging fields once, into a temporary array.
+
+    for time: u[t+1, x] = sin(a[x]) * u[t, x]
+=>  r[x] = sin(a[x]);  for time: u[t+1, x] = r[x] * u[t, x]
+"""
+
+from dataclasses import replace
+from functools import cache
+
+from stencilgen.ir.algebra import (
+    add,
+    all_of,
+    compare,
+    mul,
+    rewrite,
+    split_offset,
+    substitute,
+    subtract,
+)
+from stencilgen.ir.expr import Access, Array, Expr, Op, Stencil, Symbol, walk
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Axis, Expression, Iteration, Node, Order, Sweep
+from stencilgen.ir.operations import LIBRARY
+from stencilgen.ir.traversal import arrays_written, find, map_nodes, transform
+
+Reach = dict[Symbol, tuple[int, int]]
+_COMMENT = "Stores what is costly to compute, and the same at every step."
+
+
+def precompute_fields(kernel: Kernel) -> Kernel:
+    return map_nodes(kernel, Iteration, lambda loop: _Hoister(loop).run())
+
+
+class _Hoister:
+    def __init__(self, loop: Iteration) -> None:
+        self.loop, self.written = loop, arrays_written(loop.body)
+        self.stored: dict[tuple[Expr, tuple[Axis, ...]], Access] = {}
+        self.producers: list[Node] = []
+        self.is_costly = cache(self._is_costly)
+
+    def run(self) -> list[Node]:
+        body = transform(self.loop.body, Sweep, self._sweep)
+        return [*self.producers, replace(self.loop, body=body)]
+
+    def _is_costly(self, node: Expr) -> bool:
+        """Whether a value calls the maths library, and is the same at every step."""
+        if node.is_uniform or self.loop.index in node.symbols or node.arrays & self.written:
+            return False
+        parts = list(walk([node]))
+        indices = (index for part in parts if isinstance(part, Access) for index in part.indices)
+        # A computed index was checked only where the sweep itself needs it.
+        simple = all(isinstance(split_offset(index)[0], Symbol | None) for index in indices)
+        calls = any(isinstance(p, Op) and p.name in LIBRARY and not p.is_uniform for p in parts)
+        return simple and calls and node.dtype.kind == "f"
+
+    def _grouped(self, node: Expr) -> Expr:
+        """Bring the costly factors of a product together, to store them as one."""
+        if isinstance(node, Op) and node.name == "mul" and not self.is_costly(node):
+            costly = [factor for factor in node.args if self.is_costly(factor)]
+            if len(costly) > 1:
+                return mul(*(f for f in node.args if f not in costly), mul(*costly))
+        return node
+
+    def _sweep(self, sweep: Sweep) -> list[Node]:
+        statements = find(Expression, sweep.body)
+        calls = (
+            n for n in walk(s.value for s in statements) if isinstance(n, Op) and n.name in LIBRARY
+        )
+        if sweep.guard or sweep.points or not any(map(self.is_costly, calls)):
+            return [sweep]
+        values = [rewrite(statement.value, self._grouped) for statement in statements]
+        stored: dict[Expr, Expr] = {
+            node: self._store(node, reach, sweep)
+            for node, reach in self._outermost(values, sweep).items()
+        }
+        body = (
+            replace(s, value=substitute(v, stored)) for s, v in zip(statements, values, strict=True)
+        )
+        return [replace(sweep, body=tuple(body))]
+
+    def _outermost(self, values: list[Expr], sweep: Sweep) -> dict[Expr, Reach]:
+        """The largest costly values, and how far from each point the stencils need them."""
+        reaches = {value: {axis.index: (0, 0) for axis in sweep.axes} for value in values}
+        found = {}
+        for node in reversed(list(walk(values))):
+            if node not in reaches:
+                continue
+            if self.is_costly(node):
+                found[node] = reaches[node]
+                continue
+            for position, arg in enumerate(node.args):
+                reach = dict(reaches[node])
+                if isinstance(node, Stencil) and position == 0:
+                    low, high = reach[node.axis]
+                    reach[node.axis] = (low + min(node.offsets), high + max(node.offsets))
+                old = reaches.get(arg, reach)
+                reaches[arg] = {
+                    i: (min(old[i][0], a), max(old[i][1], b)) for i, (a, b) in reach.items()
+                }
+        return {n: reach for n, reach in found.items() if n.symbols & reach.keys()}
+
+    def _store(self, value: Expr, reach: Reach, sweep: Sweep) -> Access:
+        box = tuple(
+            Axis(
+                a.index, add(a.first, reach[a.index][0]), add(a.last, reach[a.index][1]), Order.FREE
+            )
+            for a in sweep.axes
+            if a.index in value.symbols
+        )
+        # The bounds were checked only for sweeps that do run.
+        runs = all_of(compare("<=", a.first, a.last) for a in (self.loop, *sweep.axes))
+        key = (value, (*box, *sweep.axes))
+        if key not in self.stored:
+            array = Array("stored", value.dtype, len(box), "shared", tuple(a.extent for a in box))
+            self.stored[key] = Access(array, tuple(subtract(a.index, a.first) for a in box))
+            body = (Expression(self.stored[key], value),)
+            self.producers.append(Sweep("precompute", box, body, runs, comment=_COMMENT))
+        return self.stored[key]

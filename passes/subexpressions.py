@@ -1,0 +1,92 @@
+"""Give a name to each value that a sweep needs twice, and to the parts of a long one.
+
+a[x] = sin(f[x]) + 1; b[x] = 2*sin(f[x])    =>    r = sin(f[x]); a[x] = r + 1; b[x] = 2*r
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from stencilgen.ir.algebra import is_free, rebuild
+from stencilgen.ir.dependences import distances, varying_in
+from stencilgen.ir.expr import INT, Access, Expr, Number, Symbol, walk
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Expression, Node, Sweep
+from stencilgen.ir.regions import Region
+from stencilgen.ir.traversal import expressions, find, map_nodes, with_values
+
+_WIDEST = 72  # About the characters of code in one value.
+
+
+def name_subexpressions(kernel: Kernel) -> Kernel:
+    return map_nodes(kernel, Sweep, lambda sweep: [replace(sweep, body=_Namer(sweep).run())])
+
+
+class _Namer:
+    def __init__(self, sweep: Sweep) -> None:
+        self.statements, self.varying = find(Expression, sweep.body), varying_in(sweep)
+        self.roots = [root for statement in self.statements for root in expressions(statement)]
+        self.uses = Counter([*self.roots, *(arg for node in walk(self.roots) for arg in node.args)])
+        self.short: dict[Expr, Expr] = {}  # Each value met so far, in terms of the names.
+        self.widths: dict[Expr, int] = {}
+        self.body: list[Node] = []
+
+    def run(self) -> tuple[Node, ...]:
+        for statement in self.statements:
+            self.body.append(with_values(statement, self._shortened))
+            if isinstance(statement.target, Access) and statement is not self.statements[-1]:
+                self._forget(Region.of(statement.target))
+        return tuple(self.body)
+
+    def _forget(self, written: Region) -> None:
+        """Drop the values that a write may have changed."""
+        stale: set[Expr] = set()
+        for node in self.short:  # Operands come before their users.
+            hit = (
+                isinstance(node, Access)
+                and distances(written, Region.of(node), self.varying) is not None
+            )
+            if hit or not stale.isdisjoint(node.args):
+                stale.add(node)
+        self.short = {node: short for node, short in self.short.items() if node not in stale}
+
+    def _shortened(self, root: Expr) -> Expr:
+        for node in walk([root]):
+            if node in self.short:
+                continue
+            while (
+                self._width(short := rebuild(node, tuple(self.short[a] for a in node.args)))
+                > _WIDEST
+            ):
+                parts = [arg for arg in node.args if _is_work(self.short[arg])]
+                if not parts:
+                    break
+                widest = max(parts, key=lambda arg: self._width(self.short[arg]))
+                self.short[widest] = self._named(self.short[widest])
+            self.short[node] = (
+                self._named(short) if self.uses[node] > 1 and _is_work(short) else short
+            )
+        return self.short[root]
+
+    def _named(self, value: Expr) -> Symbol:
+        name = Symbol("r0", value.dtype)
+        self.body.append(Expression(name, value))
+        return name
+
+    def _width(self, node: Expr) -> int:
+        if node not in self.widths:
+            if isinstance(node, Access):
+                self.widths[node] = len(node.array.name) + sum(
+                    self._width(i) + 1 for i in node.args
+                )
+            elif node.is_uniform or not node.args:
+                self.widths[node] = 11 if isinstance(node, Number) and node.dtype != INT else 3
+            else:
+                self.widths[node] = sum(
+                    self._width(arg) + (node.dtype != INT) * 3 for arg in node.args
+                )
+        return self.widths[node]
+
+
+def _is_work(node: Expr) -> bool:
+    """Loads are left to the C compiler, and uniform values to hoisting."""
+    return not (is_free(node) or node.is_uniform)

@@ -1,0 +1,28 @@
+"""Run each phase on a team of threads, which share out the tiles.
+
+    for tile (free): A;  B    =>    team: for tile (threads): A;  single: B
+
+Every point is computed by one thread in one way, so results do not depend on their number.
+"""
+
+from dataclasses import replace
+
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Callable, Iteration, Node, Order, Single, Sweep, Team
+from stencilgen.ir.traversal import children, map_functions, with_children
+
+
+def share_among_threads(kernel: Kernel) -> Kernel:
+    def in_team(phase: Callable) -> Callable:
+        return replace(phase, body=(Team(kernel.threads, tuple(map(_shared, phase.body))),))
+
+    return map_functions(kernel, "phase", in_team)
+
+
+def _shared(node: Node, owned: bool = False) -> Node:
+    """`owned` says that only one thread gets here."""
+    if isinstance(node, Sweep):
+        return node if owned else Single((node,))
+    if isinstance(node, Iteration) and node.order is Order.FREE:
+        node, owned = replace(node, order=Order.THREADS), True
+    return with_children(node, (_shared(child, owned) for child in children(node)))

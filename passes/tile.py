@@ -1,0 +1,63 @@
+"""Cut each sweep into tiles along its free axes. The sizes are chosen at run time.
+
+sweep x in a..b    =>    for x0 in a..b by size: sweep x in x0..min(x0 + size - 1, b)
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from stencilgen.ir.algebra import add, all_of, apply
+from stencilgen.ir.expr import Expr, Op, Parameter, Symbol
+from stencilgen.ir.kernel import Kernel, Tiling
+from stencilgen.ir.nodes import Conditional, Iteration, Node, Order, Sweep
+from stencilgen.ir.regions import reads, writes
+from stencilgen.ir.traversal import map_nodes
+
+
+def tile_sweeps(kernel: Kernel) -> Kernel:
+    tilings = list(kernel.tilings)
+
+    def tiled(sweep: Sweep) -> list[Node]:
+        # A list of cells can be entered quickly only along its first axis.
+        candidates = sweep.axes[:1] if sweep.points else sweep.axes
+        free = [axis for axis in candidates if axis.order is Order.FREE]
+        if not free:
+            return [sweep]
+        sizes = tuple(Parameter(f"{axis.index.name}{len(tilings)}_tile") for axis in free)
+        contiguous = sweep.points is None and free[-1] is sweep.axes[-1]
+        extents = tuple(axis.extent for axis in free)
+        tilings.append(Tiling(sizes, extents, sweep.size, contiguous, _depth(sweep, free[0].index)))
+        starts = [Symbol(f"{axis.index.name}_start") for axis in free]
+        pieces = {
+            axis: replace(axis, first=start, last=apply("min", add(start, size, -1), axis.last))
+            for axis, start, size in zip(free, starts, sizes, strict=True)
+        }
+        outer, inner = _split_guard(sweep)
+        nest: Node = replace(sweep, axes=tuple(pieces.get(a, a) for a in sweep.axes), guard=inner)
+        for axis, start, size in reversed(list(zip(free, starts, sizes, strict=True))):
+            nest = Iteration(start, axis.first, axis.last, (nest,), Order.FREE, size)
+        return [Conditional(outer, (nest,)) if outer else nest]
+
+    return replace(map_nodes(kernel, Sweep, tiled), tilings=tuple(tilings))
+
+
+def _split_guard(sweep: Sweep) -> tuple[Expr | None, Expr | None]:
+    """The part of the guard that is the same for every tile, and the rest."""
+    guard, indices = sweep.guard, {axis.index for axis in sweep.axes}
+    tests = (
+        guard.args if isinstance(guard, Op) and guard.name == "and" else [guard] if guard else []
+    )
+    same = [test for test in tests if not test.arrays and not test.symbols & indices]
+    return all_of(same), all_of(test for test in tests if test not in same)
+
+
+def _depth(sweep: Sweep, index: Symbol) -> int:
+    """The bytes of all cross-sections that are in use at one position along an axis."""
+    offsets = defaultdict(set)
+    indices = {axis.index for axis in sweep.axes}
+    for region in reads(sweep) + writes(sweep):
+        level = tuple(s for s in region.spans if not (s.base and s.base.symbols & indices))
+        for span in region.spans:
+            if span.base and index in span.base.symbols:
+                offsets[region.array, level] |= {span.low, span.high}
+    return sum(array.dtype.itemsize * (max(k) - min(k) + 1) for (array, _), k in offsets.items())

@@ -1,0 +1,1 @@
+"""Helpers on whole fields."""

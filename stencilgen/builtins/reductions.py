@@ -1,0 +1,86 @@
+"""Norms, sums and extremes over the domain of a field, with all its time levels."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.symbols import Constant
+from stencilgen.exceptions import InvalidArgument, InvalidType
+
+_PIECE = 1 << 15  # Elements that are widened at a time, few enough to stay in the cache.
+
+
+def _values(f: Any, caller: str) -> NDArray[Any]:
+    if not isinstance(f, DiscreteFunction | Constant):
+        raise InvalidType(
+            f"`{caller}` takes a field, not `{f}`. Assign an expression to a Function first."
+        )
+    return np.asarray(f.data)
+
+
+def _pieces(*arrays: NDArray[Any], exact: bool = False) -> Iterator[Any]:
+    """The elements, a few at a time, in float64; or in int64 if `exact` and all are integers."""
+    whole = exact and all(array.dtype.kind in "iu" for array in arrays)
+    types = [np.dtype(np.int64) if whole else np.result_type(a, np.float64) for a in arrays]
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    return iter(np.nditer(arrays, flags, op_dtypes=types, casting="unsafe", buffersize=_PIECE))
+
+
+def _total(parts: Iterator[Any], *arrays: NDArray[Any]) -> Any:
+    """Reals are rounded to the type of the fields only at the end."""
+    total, dtype = np.sum(list(parts)), np.result_type(*arrays)
+    return np.int64(total) if dtype.kind in "iu" else dtype.type(total)
+
+
+def norm(f: DiscreteFunction, order: float = 2) -> Any:
+    """(sum of |f|**order)**(1/order). An `order` of infinity gives the largest magnitude."""
+    values, order = _values(f, "norm"), checks.real(order, "The `order` of a norm", finite=False)
+    if not order > 0:
+        raise InvalidArgument(f"The `order` of a norm must be positive, not {order}.")
+    if order == math.inf:
+        result = np.max([np.abs(piece).max() for piece in _pieces(values)], initial=0)
+    else:
+        result = np.sum([np.sum(np.abs(piece) ** order) for piece in _pieces(values)]) ** (
+            1 / order
+        )
+    return np.float64(result) if values.dtype.kind in "iu" else values.real.dtype.type(result)
+
+
+def sumall(f: DiscreteFunction) -> Any:
+    """The sum of all values."""
+    values = _values(f, "sumall")
+    return _total((piece.sum() for piece in _pieces(values, exact=True)), values)
+
+
+def inner(f: DiscreteFunction, g: DiscreteFunction) -> Any:
+    """The sum of f*g."""
+    left, right = _values(f, "inner"), _values(g, "inner")
+    if left.shape != right.shape:
+        raise InvalidArgument(
+            f"`inner` needs fields of one shape, but `{f.name}` has {left.shape} and `{g.name}` {right.shape}."
+        )
+    return _total((np.sum(a * b) for a, b in _pieces(left, right, exact=True)), left, right)
+
+
+def _extreme(f: Any, caller: str, choose: Any) -> Any:
+    values = _values(f, caller)
+    if not values.size:
+        raise InvalidArgument(
+            f"`{caller}` needs a field with at least one value, and `{f.name}` has none."
+        )
+    return choose(values).item()
+
+
+def mmax(f: DiscreteFunction | Constant) -> Any:
+    """The largest value."""
+    return _extreme(f, "mmax", np.max)
+
+
+def mmin(f: DiscreteFunction | Constant) -> Any:
+    """The smallest value."""
+    return _extreme(f, "mmin", np.min)

@@ -1,0 +1,1 @@
+"""Offsets and weights of differences and interpolations. It imports no other layer."""

@@ -1,0 +1,48 @@
+"""Which points a finite difference samples, and with what weights. All of it is exact."""
+
+from fractions import Fraction
+from functools import cache
+from math import ceil, factorial, floor
+
+
+def window(points: int, centre: Fraction, side: int = 0, lean_left: bool = False) -> range:
+    """The offsets at most (points - 1) / 2 from `centre`, moved by `side`.
+
+    That is one fewer than `points` when they cannot lie evenly around the centre. A lone
+    point gains its right neighbour, or its left one if `lean_left`.
+    """
+    radius = Fraction(points - 1, 2)
+    first, last = ceil(centre - radius) + side, floor(centre + radius) + side
+    if first == last:
+        first, last = (first - 1, last) if lean_left else (first, last + 1)
+    return range(first, last + 1)
+
+
+def offsets(
+    order: int, fd_order: int, centre: Fraction, side: int | None = None, lean_left: bool = False
+) -> range:
+    """The offsets that the derivative of this `order` at `centre` samples."""
+    if order == 1 and fd_order == 2 and side is None:
+        fd_order = 1  # Devito's convention: a second-order field has a two-point `.dx`.
+    points = max(fd_order, 1) + 1
+    # With too few points for the order, every weight would be zero.
+    while len(found := window(points, centre, side or 0, lean_left)) <= order:
+        points += 1
+    return found
+
+
+@cache
+def weights(order: int, points: range, centre: Fraction) -> tuple[Fraction, ...]:
+    """The derivative at `centre` of each point's Lagrange polynomial, for unit spacing."""
+    found = []
+    for point in points:
+        # The polynomial's leading Taylor coefficients about the centre.
+        series = [Fraction(1)] + [Fraction(0)] * order
+        for other in points:
+            if other != point:
+                series = [
+                    (same * (centre - other) + lower) / (point - other)
+                    for same, lower in zip(series, [Fraction(0), *series], strict=False)
+                ]
+        found.append(series[order] * factorial(order))
+    return tuple(found)

@@ -1,0 +1,92 @@
+"""Checks of the plain values that users give to constructors."""
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import sympy
+
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """None as nothing, a sequence as itself, and anything else as a tuple of one."""
+    if value is None:
+        return ()
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return (value.item(),)
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(value) if many else (value,)
+
+
+def name_of(name: Any, owner: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise InvalidType(f"A {owner} needs a `name` that is a non-empty string, not {name!r}.")
+    return name
+
+
+def whole(value: Any, what: str, least: int | None = None) -> int:
+    """`value` as an int. A float is taken if it has no fraction."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidType(f"{what} must be an integer, not {value!r}.") from None
+    if least is not None and number < least:
+        raise InvalidArgument(f"{what} must be at least {least}, not {number}.")
+    return number
+
+
+def real(value: Any, what: str, finite: bool = True) -> float:
+    try:
+        if isinstance(value, str | bytes) or np.ndim(value) or np.iscomplexobj(value):
+            raise TypeError
+        number = float(value)
+    except (TypeError, ValueError):
+        raise InvalidType(f"{what} must be a real number, not {value!r}.") from None
+    if finite and not math.isfinite(number):
+        raise InvalidArgument(f"{what} must be finite, not {number}.")
+    return number
+
+
+def expression(value: Any, what: str) -> Any:
+    """`value` as a sympy object. Text is refused, since sympy would run it as code."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool):
+        value = int(value)
+    try:
+        return sympy.sympify(value, strict=True)
+    except sympy.SympifyError:
+        kind = type(value).__name__
+        remedy = " Put an array's values in a Function." if kind == "ndarray" else ""
+        raise InvalidType(
+            f"{what} must be a number or an expression, not {kind}.{remedy}"
+        ) from None
+
+
+def data_type(dtype: Any, what: str) -> type[np.generic]:
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        raise InvalidType(f"The `dtype` of {what} is not a NumPy type: {dtype!r}.") from None
+    if found.kind not in "iu" and found.name not in ("float32", "float64"):
+        raise InvalidType(
+            f"The `dtype` of {what} cannot be {found.name}. Use float32, float64 or an integer type."
+        )
+    return found.type  # type: ignore[no-any-return]
+
+
+class Unpicklable:
+    """Keeps pickle from storing internals that a later release could not read."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise Unsupported(
+            f"A {type(self).__name__} cannot be pickled or copied. "
+            "Store the arrays in `.data`, and build the objects again from your script."
+        )

@@ -1,0 +1,298 @@
+"""Gives `.dx`, `.laplace` and their kin to any sympy expression that holds a field.
+
+Arithmetic is sympy's own. Only the outermost node of a result is *lifted* into a subclass
+that has these attributes, and it equals the plain node, so sympy's algorithms see no change.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, wraps
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.dimensions import Dimension, dimensions_in
+
+
+def nodes(expr: Any) -> Iterator[Any]:
+    """Each node of an expression, visiting a shared one once."""
+    seen, stack = set(), [expr]
+    while stack:
+        node = stack.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            stack.extend(reversed(node.args))
+
+
+def rewrite(expr: Any, rule: Callable[[Any], Any]) -> Any:
+    """Replace each outermost node for which `rule` returns something other than None."""
+
+    @cache
+    def visit(node: Any) -> Any:
+        if (replacement := rule(node)) is not None:
+            return replacement
+        args = [visit(arg) for arg in node.args]
+        return node if tuple(args) == node.args else node.func(*args)
+
+    return lift(visit(expr))
+
+
+class Differentiable(sympy.Expr):
+    """An expression whose finite differences can be taken."""
+
+    __slots__ = ()
+    _op_priority = sympy.Expr._op_priority + 0.005  # Above a plain Expr, below a matrix.
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("d") and (found := _shortcut(self, name)) is not None:
+            return found
+        raise AttributeError(
+            f"`{self}` has no attribute `{name}`" if name.startswith("d") else name
+        )
+
+    @property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        """The dimensions of its fields, time first."""
+        found = [d for access in accesses_in(self) for d in access.function.dimensions]
+        by_axis = {d.axis: d for d in reversed(found or dimensions_in(self))}
+        ordered = dict.fromkeys(by_axis[d.axis] for d in found or by_axis)
+        return tuple(sorted(ordered, key=lambda d: not d.is_Time))
+
+    @property
+    def space_dimensions(self) -> tuple[Dimension, ...]:
+        return tuple(d for d in self.dimensions if d.is_Space)
+
+    @property
+    def grid(self) -> Any:
+        return next((f.grid for f in fields_in(self) if f.grid is not None), None)
+
+    @property
+    def space_order(self) -> int:
+        """The lowest among its fields. A field of order 0 does not count."""
+        return min(orders_in(self, time=False).values(), default=0)
+
+    @property
+    def time_order(self) -> int:
+        return min(orders_in(self, time=True).values(), default=0)
+
+    @property
+    def is_TimeDependent(self) -> bool:
+        return any(d.is_Time for d in self.dimensions)
+
+    @property
+    def laplace(self) -> Any:
+        """The sum of the second derivatives in space."""
+        return self.laplacian()
+
+    def laplacian(self, order: int | None = None) -> Any:
+        terms = [_derivative(self, (d, 2), fd_order=order) for d in self.space_dimensions]
+        return lift(sympy.Add(*terms))
+
+    @property
+    def evaluate(self) -> Any:
+        """The same value, with every derivative written out as a sum."""
+        return evaluate(self)
+
+    def _expanded(self) -> Any:
+        """One step of `evaluate`, or None if this node has nothing to write out."""
+        return None
+
+    def shift(self, dimension: Dimension, distance: Any) -> Any:
+        """The expression at `dimension + distance`."""
+        return self.subs(dimension, dimension + distance)
+
+    def diff(self, *dimensions: Any, **options: Any) -> Any:
+        """A finite difference along dimensions; sympy's derivative by anything else."""
+        first = checks.as_tuple(dimensions[0])[0] if dimensions else None
+        if isinstance(first, Dimension):
+            options.pop("evaluate", None)
+            return _derivative(self, *dimensions, **options)
+        return lift(sympy.Expr.diff(self, *dimensions, **options))
+
+    def subs(self, *args: Any, **options: Any) -> Any:
+        pairs = (
+            [args] if len(args) == 2 else args[0].items() if isinstance(args[0], dict) else args[0]
+        )
+        rules = [(plain(old), new) for old, new in pairs]
+        return lift(super().subs(dict(rules) if isinstance(args[0], dict) else rules, **options))
+
+
+class Located(Differentiable):
+    """The value of a field at some indices, which are its `args`."""
+
+    __slots__ = ()
+    function: Any
+    is_Indexed = False
+    is_commutative = True
+    is_number = False
+    is_real = True
+    _diff_wrt = True
+
+    @property
+    def indices(self) -> tuple[Any, ...]:
+        return self.args  # type: ignore[no-any-return]
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.function.name, self.function.serial, *self.args)
+
+    def _is_unit(self, symbol: Any) -> bool:
+        """Whether `symbol` is a spacing: in an index it means one point, whatever its value."""
+        return any(symbol in d.spacing.free_symbols for d in self.function.dimensions)
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        return self if self._is_unit(old) and not new.free_symbols else None
+
+    def _xreplace(self, rule: Any) -> tuple[Any, bool]:
+        if self not in rule:
+            rule = {old: new for old, new in rule.items() if not self._is_unit(old)}
+        return super()._xreplace(rule)  # type: ignore[no-any-return]
+
+    def _eval_derivative(self, by: Any) -> Any:
+        return _derivative(self, by) if isinstance(by, Dimension) else sympy.S.Zero
+
+    def _written(self, printer: Any, name: str) -> str:
+        indices = ", ".join(printer._print(index) for index in self.args)
+        return f"{name}[{indices}]" if self.is_Indexed else f"{name}({indices})"
+
+    def _sympystr(self, printer: Any) -> str:
+        return self._written(printer, self.function.name)
+
+    _sympyrepr = _sympystr
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = self._written(printer, printer._print(sympy.Symbol(self.function.name)))
+        return text if exp is None else f"{text}^{{{exp}}}"
+
+    def _pretty(self, printer: Any) -> Any:
+        return printer._print(sympy.Function(self.function.name)(*self.args))
+
+    def sort_key(self, order: Any = None) -> Any:
+        indices = (len(self.args), tuple(index.sort_key(order) for index in self.args))
+        return (4, 0, self.function.name), indices, sympy.S.One.sort_key(), sympy.S.One
+
+
+def accesses_in(expr: Any) -> list[Located]:
+    return [node for node in nodes(expr) if isinstance(node, Located)]
+
+
+def fields_in(expr: Any) -> list[Any]:
+    return list(dict.fromkeys(access.function for access in accesses_in(expr)))
+
+
+def orders_in(expr: Any, time: bool) -> dict[Any, int]:
+    """The order of each field that has a say in the default order of a derivative."""
+    accesses = accesses_in(expr)
+    fields = [a.function for a in accesses if not a.is_Indexed] or [a.function for a in accesses]
+    orders = {f: f.time_order if time else f.space_order for f in fields}
+    return {f: order for f, order in orders.items() if order > 0}
+
+
+def evaluate(expr: Any) -> Any:
+    def rule(node: Any) -> Any:
+        expanded = node._expanded() if isinstance(node, Differentiable) else None
+        return None if expanded is None else evaluate(expanded)
+
+    return rewrite(expr, rule)
+
+
+def _derivative(expr: Any, *dimensions: Any, **options: Any) -> Any:
+    from stencilgen.dsl.derivatives import Derivative  # A Derivative is itself Differentiable.
+
+    return Derivative(expr, *dimensions, **options)
+
+
+def _shortcut(expr: Differentiable, name: str) -> Any:
+    """The derivative that a name such as `dx`, `dt2`, `dyl` or `dx2dz` stands for."""
+    by_name = {"t" if d.is_Time else d.root.name: d for d in expr.dimensions}
+    by_name |= {d.name: d for d in expr.dimensions}
+    choices = "|".join(map(re.escape, sorted(by_name, key=len, reverse=True)))
+    part = rf"d({choices})([1-9]\d*|[lrc])?"
+    if not by_name or not re.fullmatch(f"(?:{part})+", name):
+        return None
+    parts = re.findall(part, name)
+    return _derivative(
+        expr,
+        *((by_name[axis], int(tail) if tail.isdigit() else 1) for axis, tail in parts),
+        side=tuple({"l": -1, "c": 0, "r": 1}.get(tail) for _, tail in parts),
+    )
+
+
+class _Lifted(Differentiable):
+    """Mixed into a sympy class, to make the subclass that `lift` uses for it."""
+
+    __slots__ = ()
+    _plain: Any
+
+    @property
+    def func(self) -> Any:
+        return self._plain
+
+    def __eq__(self, other: object) -> Any:
+        kind = getattr(type(other), "_plain", type(other))
+        return kind is self._plain and self._hashable_content() == other._hashable_content()  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return sympy.Basic.__hash__(self)  # type: ignore[no-any-return]
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        return new if self == old else super()._eval_subs(old, new)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return lift, (plain(self),)
+
+
+@cache
+def _lifted_class(base: type) -> type:
+    namespace = {"__slots__": (), "_plain": base, "__module__": __name__}
+    return type(base)(base.__name__, (_Lifted, base), namespace)  # type: ignore[misc,no-any-return]
+
+
+@cache
+def _state_of(base: type) -> list[str]:
+    slots = (slot for owner in base.__mro__ for slot in vars(owner).get("__slots__", ()))
+    return [slot for slot in slots if slot not in ("_args", "_mhash", "_assumptions")]
+
+
+def _recast(expr: Any, kind: type, base: type) -> Any:
+    """A copy of the node in another class, without evaluating it again."""
+    copy = sympy.Basic.__new__(kind, *expr._args)
+    for slot in _state_of(base):
+        if hasattr(expr, slot):
+            setattr(copy, slot, getattr(expr, slot))
+    if hasattr(expr, "__dict__"):
+        vars(copy).update(vars(expr))
+    return copy
+
+
+def lift(expr: Any) -> Any:
+    """`expr` as a Differentiable, if it is a compound scalar expression."""
+    compound = isinstance(expr, sympy.Add | sympy.Mul | sympy.Pow | sympy.core.function.Application)
+    if not compound or isinstance(expr, Differentiable | sympy.core.function.AppliedUndef):
+        return expr
+    if not isinstance(expr, sympy.Expr) or expr.is_Matrix:
+        return expr
+    return _recast(expr, _lifted_class(type(expr)), type(expr))
+
+
+def plain(expr: Any) -> Any:
+    """Undoes `lift`."""
+    return _recast(expr, expr._plain, expr._plain) if isinstance(expr, _Lifted) else expr
+
+
+def _lifting(name: str) -> Callable[..., Any]:
+    @wraps(getattr(sympy.Expr, name))
+    def method(self: Differentiable, *args: Any, **options: Any) -> Any:
+        return lift(getattr(super(Differentiable, self), name)(*args, **options))
+
+    return method
+
+
+for _operator in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    for _name in (f"__{_operator}__", f"__r{_operator}__"):
+        setattr(Differentiable, _name, _lifting(_name))
+for _name in ("__neg__", "__abs__", "xreplace", "expand", "simplify", "factor", "collect"):
+    setattr(Differentiable, _name, _lifting(_name))

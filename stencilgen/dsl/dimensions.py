@@ -1,0 +1,210 @@
+"""Dimensions: the indices that equations run over. Those described alike are equal."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.symbols import Maximum, Minimum, Scalar, Size, Spacing
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
+
+
+class Dimension(Scalar):
+    """An index. `spacing` is the symbol or Constant that its derivatives divide by."""
+
+    is_Dimension = True
+    is_Space = is_Time = is_Stepping = is_Sub = is_Conditional = is_Derived = False
+
+    def __init__(self, name: str, spacing: Any = None, **extra: Any) -> None:
+        reject_extra(self, extra)
+        what = f"The `spacing` of `{name}`"
+        self.spacing = Spacing(f"h_{name}") if spacing is None else checks.expression(spacing, what)
+        self._identity = (self.spacing,)
+
+    @property
+    def root(self) -> Dimension:
+        """The dimension whose loop this one runs in."""
+        return self
+
+    @property
+    def axis(self) -> Dimension:
+        """The dimension whose index this one equals: the root, unless it is subsampled."""
+        return self
+
+    @property
+    def min_name(self) -> str:
+        return f"{self.name}_m"
+
+    @property
+    def max_name(self) -> str:
+        return f"{self.name}_M"
+
+    @property
+    def size_name(self) -> str:
+        return f"{self.name}_size"
+
+    @property
+    def symbolic_min(self) -> Any:
+        return Minimum(self.min_name, self)
+
+    @property
+    def symbolic_max(self) -> Any:
+        return Maximum(self.max_name, self)
+
+    @property
+    def symbolic_size(self) -> Any:
+        return Size(self.size_name, self)
+
+
+class SpaceDimension(Dimension):
+    """An axis of a grid. Fields have a halo along it."""
+
+    is_Space = True
+
+
+class TimeDimension(Dimension):
+    """The index of the time step."""
+
+    is_Time = True
+
+
+class PointDimension(Dimension):
+    """Numbers the points of a sparse field. Fields of one name and size share it."""
+
+    def __init__(self, name: str, count: int) -> None:
+        super().__init__(name)
+        self._identity = (count,)
+
+
+class DerivedDimension(Dimension):
+    """Runs in the loop of its `parent`."""
+
+    is_Derived = True
+
+    def __init__(self, name: str, parent: Dimension) -> None:
+        if not isinstance(parent, Dimension):
+            raise InvalidType(f"The `parent` of `{name}` must be a Dimension, not {parent!r}.")
+        self.parent, self.spacing = parent, parent.spacing
+        self.is_Space, self.is_Time = parent.is_Space, parent.is_Time
+        self._identity = (parent,)
+
+    @property
+    def root(self) -> Dimension:
+        return self.parent.root
+
+    @property
+    def axis(self) -> Dimension:
+        return self.parent.axis
+
+    @property
+    def symbolic_min(self) -> Any:
+        return self.parent.symbolic_min
+
+    @property
+    def symbolic_max(self) -> Any:
+        return self.parent.symbolic_max
+
+    @property
+    def symbolic_size(self) -> Any:
+        return self.parent.symbolic_size
+
+
+class SteppingDimension(DerivedDimension):
+    """The time step, as the index of a ring of time levels."""
+
+    is_Stepping = True
+
+
+class SubDimension(DerivedDimension):
+    """Part of the range of its parent. Make one with `left`, `middle` or `right`."""
+
+    is_Sub = True
+
+    def __init__(
+        self, name: str, parent: Dimension, thickness: tuple[Any, Any], local: bool = False
+    ) -> None:
+        super().__init__(name, parent)
+        what = f"The thickness of `{name}`"
+        self.thickness = tuple(None if t is None else checks.whole(t, what, 0) for t in thickness)
+        self.local = local
+        self._identity = (parent, str(self.thickness))
+
+    @classmethod
+    def left(cls, name: str, parent: Dimension, thickness: int, local: bool = True) -> SubDimension:
+        """The first `thickness` points."""
+        return cls(name, parent, (thickness, None), local)
+
+    @classmethod
+    def right(
+        cls, name: str, parent: Dimension, thickness: int, local: bool = True
+    ) -> SubDimension:
+        """The last `thickness` points."""
+        return cls(name, parent, (None, thickness), local)
+
+    @classmethod
+    def middle(
+        cls,
+        name: str,
+        parent: Dimension,
+        thickness_left: int,
+        thickness_right: int,
+        local: bool = False,
+    ) -> SubDimension:
+        """All but so many points at each end."""
+        return cls(name, parent, (thickness_left, thickness_right), local)
+
+    def within(self, first: Any, last: Any) -> tuple[Any, Any]:
+        """The ends of this part, when its parent runs from `first` to `last`."""
+        match self.thickness:
+            case (int(left), None):
+                return first, first + left - 1
+            case (None, int(right)):
+                return last - right + 1, last
+            case (int(left), int(right)):
+                return first + left, last - right
+        raise InvalidArgument(f"`{self.name}` needs a thickness on at least one side.")
+
+    @property
+    def symbolic_min(self) -> Any:
+        return self.within(self.parent.symbolic_min, self.parent.symbolic_max)[0]
+
+    @property
+    def symbolic_max(self) -> Any:
+        return self.within(self.parent.symbolic_min, self.parent.symbolic_max)[1]
+
+    @property
+    def symbolic_size(self) -> Any:
+        return self.symbolic_max - self.symbolic_min + 1
+
+
+def dimensions_in(expr: Any) -> list[Dimension]:
+    return sorted((s for s in expr.free_symbols if isinstance(s, Dimension)), key=str)
+
+
+def in_points(index: Any, *owners: Dimension) -> Any:
+    """An index in grid points: `x + 2*h_x` and `x + 2` are the same place."""
+    if index.is_Atom and isinstance(index, Dimension | sympy.Number):
+        return index
+    for dimension in (*dimensions_in(index), *owners):
+        factor, symbol = dimension.spacing.as_coeff_Mul()
+        if symbol.is_Symbol:
+            index = index.xreplace({symbol: 1 / factor})
+    return index
+
+
+def displacement(index: Any, *owners: Dimension) -> tuple[Dimension, Fraction] | None:
+    """An index as a dimension and a distance in points, or None if it has another form."""
+    distance, rest = in_points(index, *owners).as_coeff_Add()
+    if not isinstance(rest, Dimension):
+        return None
+    return rest, as_fraction(distance)
+
+
+def as_fraction(number: Any) -> Fraction:
+    """A number as the fraction that its author meant: 0.1 is 1/10."""
+    if isinstance(number, int | sympy.Rational):
+        return Fraction(int(number.numerator), int(number.denominator))
+    return Fraction(float(number)).limit_denominator(10**9)

@@ -1,0 +1,37 @@
+"""sympy's elementary functions, wrapped so that their results have `.dx` and its kin."""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.differentiable import lift
+
+
+def _lifted(function: Any) -> Callable[..., Any]:
+    name = function.__name__
+
+    def call(*args: Any, **options: Any) -> Any:
+        operands = (checks.expression(arg, f"An argument of `{name}`") for arg in args)
+        return lift(function(*operands, **options))
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = f"`sympy.{name}`, with a result that can be differentiated."
+    return call
+
+
+sin, cos, tan = map(_lifted, (sympy.sin, sympy.cos, sympy.tan))
+csc, sec, cot = map(_lifted, (sympy.csc, sympy.sec, sympy.cot))
+asin, acos, atan, atan2 = map(_lifted, (sympy.asin, sympy.acos, sympy.atan, sympy.atan2))
+sinh, cosh, tanh = map(_lifted, (sympy.sinh, sympy.cosh, sympy.tanh))
+csch, sech, coth = map(_lifted, (sympy.csch, sympy.sech, sympy.coth))
+asinh, acosh, atanh = map(_lifted, (sympy.asinh, sympy.acosh, sympy.atanh))
+exp, log, sqrt, cbrt, root = map(
+    _lifted, (sympy.exp, sympy.log, sympy.sqrt, sympy.cbrt, sympy.root)
+)
+Abs, sign, Min, Max = map(_lifted, (sympy.Abs, sympy.sign, sympy.Min, sympy.Max))
+floor, ceiling, frac = map(_lifted, (sympy.floor, sympy.ceiling, sympy.frac))
+erf, erfc, gamma, loggamma = map(_lifted, (sympy.erf, sympy.erfc, sympy.gamma, sympy.loggamma))
+sinc, Heaviside, Piecewise = map(_lifted, (sympy.sinc, sympy.Heaviside, sympy.Piecewise))
+ln = log

@@ -1,0 +1,107 @@
+"""Rearranges an equation that is linear in its target."""
+
+from functools import cache
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Located, accesses_in, lift, rewrite
+from stencilgen.dsl.dimensions import in_points
+from stencilgen.exceptions import InvalidArgument, InvalidType
+
+Position = tuple[Any, ...]
+
+
+def solve(eq: Any, target: Any, **_: Any) -> Any:
+    """The expression for `target` that makes `eq`, an Eq or an expression equal to zero, hold.
+
+    Without a time step in the equation, neighbours of the target stay on the right side,
+    which gives one sweep of a relaxation. Options meant for `sympy.solve` have no effect.
+    """
+    eq = checks.expression(eq, "The equation given to `solve`")
+    residual = eq.lhs - eq.rhs if isinstance(eq, sympy.Eq) else eq
+    if not isinstance(target, Located | sympy.Symbol):
+        raise InvalidType(f"`solve` needs a field such as `u.forward` as its target, not {target}.")
+    if isinstance(target, Located):
+        residual = _expose(residual, target)
+        _refuse_implicit(residual, target)
+    slope, rest = _split(residual, target)
+    if slope == 0:
+        raise InvalidArgument(
+            f"`{target}` does not occur in the equation, so it cannot be solved for."
+        )
+    return lift(-rest / slope)
+
+
+def _position(access: Located, time: bool) -> Position:
+    """The indices in time, or the others, in a form that compares equal for one place."""
+    pairs = zip(access.args, access.function.dimensions, strict=True)
+    indices = [in_points(index, d) for index, d in pairs if d.is_Time == time]
+    return tuple(i.xreplace({s: getattr(s, "axis", s) for s in i.free_symbols}) for i in indices)
+
+
+def _uses(expr: Any, target: Located) -> list[Located]:
+    return [access for access in accesses_in(expr) if access.function is target.function]
+
+
+def _expose(residual: Any, target: Located) -> Any:
+    """Write out the derivatives that reach the target's time level, and no others."""
+    level, place = _position(target, True), _position(target, False)
+
+    def rule(node: Any) -> Any:
+        if isinstance(node, Derivative):
+            if not _uses(node, target):
+                return node
+            if any(d.is_Time for d in node.dims):
+                return rewrite(node._expanded(), rule)
+            operand = rewrite(node.expr, rule)
+            reaches = any(_position(use, True) == level for use in _uses(operand, target))
+            return rewrite(node._expanded(), rule) if reaches else node
+        if isinstance(node, Located) and node.function is target.function:
+            if (between := node._expanded()) is not None:
+                return rewrite(between, rule)
+            same = (_position(node, True), _position(node, False)) == (level, place)
+            return target if same else node
+        return None
+
+    return rewrite(residual, rule)
+
+
+def _refuse_implicit(residual: Any, target: Located) -> None:
+    level, others = _position(target, True), [u for u in _uses(residual, target) if u != target]
+    neighbours = [use for use in others if _position(use, True) == level]
+    steps_in_time = len(neighbours) < len(others) or level != _position(target.function, True)
+    if neighbours and steps_in_time:
+        raise InvalidArgument(
+            f"The equation is implicit in `{target}`: it also holds `{neighbours[0]}` of the same "
+            "time level. Take the space derivatives at a level that is already known."
+        )
+
+
+def _split(residual: Any, target: Any) -> tuple[Any, Any]:
+    """`residual` as `slope * target + rest`."""
+    zero = sympy.S.Zero
+
+    @cache
+    def split(node: Any) -> tuple[Any, Any]:
+        if node == target:
+            return sympy.S.One, zero
+        parts = [] if isinstance(node, Located) else [split(arg) for arg in node.args]
+        holding = [i for i, (slope, _) in enumerate(parts) if slope != 0]
+        if not holding:
+            return zero, node
+        if node.is_Add:
+            return sympy.Add(*(s for s, _ in parts)), sympy.Add(*(r for _, r in parts))
+        if node.is_Mul and len(holding) == 1:
+            others = sympy.Mul(*(arg for i, arg in enumerate(node.args) if i != holding[0]))
+            return others * parts[holding[0]][0], others * parts[holding[0]][1]
+        if isinstance(node, Derivative):
+            return split(node._expanded())
+        raise InvalidArgument(
+            f"The equation is not linear in `{target}`, because of `{node}`. "
+            "Take that term at a time level that is already known."
+        )
+
+    return split(residual)

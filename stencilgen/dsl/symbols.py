@@ -1,0 +1,99 @@
+"""Scalars: Constants, and the spacings, origins and bounds that belong to dimensions."""
+
+from itertools import count
+from typing import Any, Self
+
+import numpy as np
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.exceptions import InvalidArgument, reject_extra
+
+serial_numbers = count()
+
+
+class Scalar(sympy.Symbol):
+    """A symbol that equals another only if their classes, names and `_identity` agree."""
+
+    is_Constant = False
+    is_Dimension = False
+    _identity: tuple[Any, ...] = ()
+
+    def __new__(cls, name: str | None = None, *_: Any, **__: Any) -> Self:
+        name = checks.name_of(name, cls.__name__)
+        return sympy.Symbol.__xnew__(cls, name, real=True)  # type: ignore[no-any-return]
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.name, *self._identity)
+
+    # sympy's printers go by class name, and have their own ideas about a `Dimension`.
+    def _sympystr(self, printer: Any) -> Any:
+        return printer._print_Symbol(self)
+
+    _latex = _pretty = _sympystr
+
+
+class Constant(checks.Unpicklable, Scalar):
+    """A scalar whose value, `.data`, is read each time an Operator runs.
+
+    Without a `dtype` it takes the precision of the equation that uses it.
+    """
+
+    is_Constant = True
+
+    def __init__(self, name: str, value: Any = 0, dtype: Any = None, **extra: Any) -> None:
+        reject_extra(self, extra)
+        self._identity = (next(serial_numbers),)
+        self.dtype = np.float64 if dtype is None else checks.data_type(dtype, f"`{name}`")
+        self.data = value
+
+    @property
+    def data(self) -> Any:
+        return self._value
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        self._value = self.converted(value)
+
+    value = data
+
+    def converted(self, value: Any) -> Any:
+        """`value` in this Constant's type, or an error if that would change its meaning."""
+        what = f"The value of `{self.name}`"
+        value = value.data if isinstance(value, Constant) else value
+        if np.dtype(self.dtype).kind == "f":
+            return self.dtype(checks.real(value, what, finite=False))
+        limits: Any = np.iinfo(np.dtype(self.dtype).name)
+        if not limits.min <= checks.whole(value, what) <= limits.max:
+            raise InvalidArgument(
+                f"{what}, {value}, does not fit {limits.dtype}. Use a wider `dtype`."
+            )
+        return self.dtype(value)
+
+
+class Spacing(Scalar):
+    """The distance between neighbouring points: `h_x`, or `dt`."""
+
+
+class Attribute(Scalar):
+    """A number that describes a dimension."""
+
+    def __init__(self, name: str, dimension: Any) -> None:
+        self.dimension = dimension
+        self._identity = (dimension,)
+
+
+class Origin(Attribute):
+    """The physical position of index 0: `o_x`."""
+
+
+class Minimum(Attribute):
+    """The first index that a run visits: `x_m`."""
+
+
+class Maximum(Attribute):
+    """The last index that a run visits: `x_M`."""
+
+
+class Size(Attribute):
+    """The number of points in the domain: `x_size`."""

@@ -1,0 +1,91 @@
+"""The errors that stencilgen raises, and the helpers that word them."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+
+__all__ = [
+    "CompilationError",
+    "InvalidArgument",
+    "InvalidOperator",
+    "InvalidType",
+    "NonFinite",
+    "OutOfBounds",
+    "OutOfMemory",
+    "StencilgenError",
+    "Unsupported",
+]
+
+
+class StencilgenError(Exception):
+    """The base of every error that stencilgen raises."""
+
+
+class InvalidArgument(StencilgenError, ValueError):
+    """A value given to a constructor, a function or `apply` cannot be used."""
+
+
+class InvalidType(InvalidArgument, TypeError):
+    """An argument is of the wrong kind, or is not one that the callee takes."""
+
+
+class OutOfBounds(InvalidArgument, IndexError):
+    """An index would leave the memory of a field."""
+
+
+class InvalidOperator(StencilgenError, ValueError):
+    """The equations do not describe a computation."""
+
+
+class Unsupported(InvalidOperator, NotImplementedError):
+    """The request has a meaning that stencilgen does not implement."""
+
+
+class CompilationError(StencilgenError, RuntimeError):
+    """The C compiler is missing or failed, or its product cannot be stored or loaded."""
+
+
+class OutOfMemory(StencilgenError, MemoryError):
+    """A field or a temporary could not be allocated."""
+
+
+class NonFinite(StencilgenError, FloatingPointError):
+    """A run left NaN or infinity in a field, and `configuration['nonfinite']` is 'error'."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them when none is near."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"The choices are: {', '.join(choices)}." if choices else "It takes none."
+
+
+def reject_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Raise for the first keyword in `given` that is not in `known`."""
+    for name in given:
+        if name not in known:
+            raise InvalidType(f"{owner} has no argument `{name}`. {suggestion(name, known)}")
+
+
+def reject_extra(instance: object, extra: Iterable[str]) -> None:
+    """Raise for keywords that no constructor of `instance` took."""
+    if extra:
+        known = [
+            parameter.name
+            for base in type(instance).__mro__
+            if "__init__" in vars(base)
+            for parameter in inspect.signature(vars(base)["__init__"]).parameters.values()
+            if parameter.name != "self" and parameter.name not in extra
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        ]
+        reject_unknown(type(instance).__name__, extra, set(known))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's program that called into stencilgen."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "stencilgen":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

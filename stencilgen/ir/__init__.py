@@ -1,0 +1,1 @@
+"""The Iteration/Expression tree (IET): its nodes, analyses, printer and interpreter."""

@@ -1,0 +1,167 @@
+"""Constructors that fold what is known, and the rewriting that is built on them.
+
+Integer sums are kept as `terms + constant`, so that an index shows its offset. Real sums
+and products keep their nesting, because it decides the rounding.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
+
+from stencilgen.ir.expr import BOOL, INT, Access, Expr, Number, Op, Stencil, Type, walk
+
+Value = int | Fraction | float
+
+
+def number(value: Value, dtype: Type = INT) -> Number:
+    if dtype.kind in "iub":
+        return Number(int(value), dtype)
+    finite = not isinstance(value, float) or math.isfinite(value)
+    return Number(Fraction(value) if finite else value, dtype)
+
+
+def _operands(name: str, operands: Iterable[Expr | int]) -> tuple[list[Value], list[Expr], Type]:
+    """The literals, the other operands, and the type that they share."""
+    given = list(operands)
+    dtype = next((operand.dtype for operand in given if isinstance(operand, Expr)), INT)
+    literals: list[Value] = []
+    others: list[Expr] = []
+    for operand in given:
+        nested = isinstance(operand, Op) and operand.name == name and dtype == INT
+        for part in operand.args if isinstance(operand, Op) and nested else [operand]:
+            if isinstance(part, int):
+                literals.append(part)
+            elif isinstance(part, Number):
+                literals.append(part.value)
+            else:
+                others.append(part)
+    return literals, others, dtype
+
+
+def add(*terms: Expr | int) -> Expr:
+    literals, others, dtype = _operands("add", terms)
+    if sum(literals) != 0 or not others:
+        others.append(number(sum(literals), dtype))
+    return others[0] if len(others) == 1 else Op("add", tuple(others), dtype)
+
+
+def mul(*factors: Expr | int) -> Expr:
+    literals, others, dtype = _operands("mul", factors)
+    if math.prod(literals) != 1 or not others:
+        others.insert(0, number(math.prod(literals), dtype))
+    return others[0] if len(others) == 1 else Op("mul", tuple(others), dtype)
+
+
+def negative(value: Expr) -> Expr:
+    return mul(-1, *factors_of(value))
+
+
+def subtract(left: Expr, right: Expr) -> Expr:
+    if left.dtype == INT:
+        (base, offset), (other_base, other_offset) = split_offset(left), split_offset(right)
+        if other_base is None or base is other_base:
+            kept = [base] if base and not other_base else []
+            return add(*kept, offset - other_offset)
+        return add(left, negative(other_base), -other_offset)
+    return add(left, negative(right))
+
+
+def divide(top: Expr, bottom: Expr) -> Expr:
+    if isinstance(bottom, Number) and bottom.value == 1:
+        return top
+    if isinstance(top, Number) and isinstance(bottom, Number) and bottom.value != 0:
+        return number(top.value / bottom.value, top.dtype)
+    return Op("div", (top, bottom), top.dtype)
+
+
+def cast(value: Expr, dtype: Type) -> Expr:
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, Number) and dtype.kind == "f":
+        return number(value.value, dtype)
+    return Op("cast", (value,), dtype)
+
+
+def apply(name: str, first: Expr, *others: Expr | int) -> Expr:
+    """An operation whose operands and result all have one type."""
+    rest = (number(other, first.dtype) if isinstance(other, int) else other for other in others)
+    return Op(name, (first, *rest), first.dtype)
+
+
+def compare(relation: str, left: Expr, right: Expr | int) -> Expr:
+    return Op(relation, apply(relation, left, right).args, BOOL)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr | None:
+    """The conjunction, or None where there is nothing to test."""
+    distinct = tuple(dict.fromkeys(conditions))
+    return Op("and", distinct, BOOL) if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return Op("select", (condition, then, otherwise), then.dtype)
+
+
+def factors_of(value: Expr) -> tuple[Expr, ...]:
+    return value.args if isinstance(value, Op) and value.name == "mul" else (value,)
+
+
+def is_free(value: Expr) -> bool:
+    """Whether a value costs nothing where it is used: a leaf, an index offset or a negated leaf."""
+    match value:
+        case Op("mul", (Number(-1), operand)):
+            return is_free(operand)
+        case Op(name):
+            return name == "add" and value.dtype == INT
+    return True
+
+
+def split_offset(index: Expr) -> tuple[Expr | None, int]:
+    """An integer expression as `base + offset`. A literal has no base."""
+    match index:
+        case Number(value):
+            return None, int(value)
+        case Op("add", (*terms, Number(value))):
+            return add(*terms), int(value)
+    return index, 0
+
+
+def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """The same kind of node over other operands."""
+    if args == node.args:
+        return node
+    match node:
+        case Access(array):
+            return Access(array, args)
+        case Stencil(_, axis, offsets):
+            return Stencil(args[0], axis, offsets, args[1:])
+        case Op("add"):
+            return add(*args)
+        case Op("mul"):
+            return mul(*args)
+        case Op(name):
+            return Op(name, args, node.dtype)
+    raise AssertionError(f"{node} has no operands")
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply `rule` once to every distinct node, operands first."""
+    done: dict[Expr, Expr] = {}
+    for node in walk([root]):
+        done[node] = rule(rebuild(node, tuple(done[arg] for arg in node.args)))
+    return done[root]
+
+
+def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """Replace whole subexpressions, the outermost match winning."""
+    done: dict[Expr, Expr] = {}
+    for node in walk([root]):
+        done[node] = replacements.get(node) or rebuild(node, tuple(done[a] for a in node.args))
+    return done[root]
+
+
+def shift(root: Expr, axis: Expr, distance: int) -> Expr:
+    """The value of `root` that many points further along `axis`."""
+    if distance == 0 or axis not in root.symbols:
+        return root
+    return substitute(root, {axis: add(axis, distance)})

@@ -1,0 +1,19 @@
+"""The layout of a kernel's context, on which the back end and the runtime must agree."""
+
+from stencilgen.ir.expr import Array, Parameter
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Define
+from stencilgen.ir.traversal import arrays_in, find, symbols_in
+
+
+def stack_arrays(kernel: Kernel) -> list[Array]:
+    return [d.local for d in find(Define, kernel.functions) if isinstance(d.local, Array)]
+
+
+def context_members(kernel: Kernel) -> list[Array | Parameter]:
+    """A pointer and strides for each array that is not on the stack, then the scalars."""
+    local = stack_arrays(kernel)
+    arrays = [array for array in arrays_in(kernel.functions) if array not in local]
+    members: list[Array | Parameter] = [m for array in arrays for m in (array, *array.strides)]
+    members += [s for s in symbols_in(kernel.functions) if isinstance(s, Parameter)]
+    return list(dict.fromkeys([*members, kernel.status]))

@@ -1,0 +1,82 @@
+"""When two accesses can meet in memory, and what that asks of the order of a sweep."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencilgen.ir.expr import Expr, Symbol
+from stencilgen.ir.nodes import Order, Sweep
+from stencilgen.ir.regions import Region, reads, writes
+
+Distances = dict[Expr, tuple[int, int]]
+
+
+def distances(written: Region, other: Region, varying: set[Symbol]) -> Distances | None:
+    """How far ahead of its own point `other` can touch what is written, or None if never.
+
+    A distance d means that the point p touches what the point p + d writes. Along an axis
+    that is left out, the distance may be anything.
+    """
+    if written.array is not other.array:
+        return None
+    found: Distances = {}
+    for position, (mine, theirs) in enumerate(zip(written.spans, other.spans, strict=True)):
+        base = mine.base
+        if base is not theirs.base:
+            continue
+        low, high = theirs.low - mine.high, theirs.high - mine.low
+        slots = written.array.slot_count(position)
+        if base is None or not (base.symbols & varying or base.arrays):
+            if not any((d % slots if slots else d) == 0 for d in range(low, high + 1)):
+                return None
+        elif base in varying and not slots:
+            found[base] = (low, high)
+    return found
+
+
+def varying_in(sweep: Sweep) -> set[Symbol]:
+    """The symbols that change from one point of a sweep to another."""
+    indices = {axis.index for axis in sweep.axes}
+    return indices | {sweep.points.entry} if sweep.points else indices
+
+
+def between(writer: Sweep, regions: list[Region]) -> Iterator[tuple[Region, Distances]]:
+    """Each of `regions` that can meet a write of `writer`, and at what distances."""
+    varying = varying_in(writer)
+    for written in writes(writer):
+        for region in regions:
+            if (found := distances(written, region, varying)) is not None:
+                yield region, found
+
+
+def order_axes(sweep: Sweep) -> Sweep:
+    """Mark each axis as free, or give it the direction in which reads see new values.
+
+    An axis that is read on both sides, or at an unknown distance, runs forward.
+    """
+    dependences = [found for _, found in between(sweep, reads(sweep) + writes(sweep))]
+    undecided = dependences  # Those that no outer axis has put in order yet.
+    axes = []
+    for axis in sweep.axes:
+        spans = [found[axis.index] for found in undecided if axis.index in found]
+        if all(found.get(axis.index) == (0, 0) for found in dependences):
+            order = Order.FREE
+        elif any(high > 0 for _, high in spans) and all(low >= 0 for low, _ in spans):
+            order = Order.BACKWARD
+        else:
+            order = Order.FORWARD
+        axes.append(replace(axis, order=order))
+        undecided = [
+            found
+            for found in undecided
+            if axis.index not in found or found[axis.index][0] <= 0 <= found[axis.index][1]
+        ]
+    return replace(sweep, axes=tuple(axes))
+
+
+def pointwise(first: Sweep, second: Sweep) -> bool:
+    """Whether two sweeps over one box meet only at the same point, so may share its loops."""
+    meetings = [
+        *between(first, reads(second) + writes(second)),
+        *between(second, reads(first)),
+    ]
+    return all(found.get(axis.index) == (0, 0) for _, found in meetings for axis in first.axes)

@@ -1,0 +1,98 @@
+"""The value of an expression, in NumPy, at one point or over a whole box at once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencilgen.ir.expr import Access, Array, Expr, Number, Op, Stencil, Symbol
+from stencilgen.ir.operations import MEANINGS
+
+Scalars = Mapping[Symbol, Any]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The values of an array, and where among them index 0 lies."""
+
+    values: NDArray[Any]
+    origin: tuple[int, ...]
+
+    @cached_property
+    def address(self) -> int:
+        """Of the element at index 0."""
+        steps = zip(self.origin, self.values.strides, strict=True)
+        return self.values.ctypes.data + sum(index * stride for index, stride in steps)
+
+    @cached_property
+    def limits(self) -> tuple[tuple[int, int], ...]:
+        """The first and last index along each axis."""
+        return tuple((-o, n - o - 1) for o, n in zip(self.origin, self.values.shape, strict=True))
+
+
+@dataclass
+class Evaluator:
+    """Evaluates under fixed values of the symbols, which may be arrays that broadcast."""
+
+    scalars: Scalars
+    memory: Mapping[Array, Memory] = field(default_factory=dict)
+    faults: list[int] = field(default_factory=list)
+    _known: dict[Expr, Any] = field(default_factory=dict, init=False)
+
+    def __call__(self, node: Expr) -> Any:
+        if node not in self._known:
+            dtype: Any = node.dtype
+            self._known[node] = np.asarray(self._compute(node)).astype(dtype, copy=False)
+        return self._known[node]
+
+    def _compute(self, node: Expr) -> Any:
+        match node:
+            case Number(value):
+                return float(value) if node.dtype.kind == "f" else value
+            case Symbol():
+                return self.scalars[node]
+            case Access(array):
+                return self.memory[array].values[self.position(node)]
+            case Op("checked", args):
+                index, first, last, code = map(self, args)
+                if np.any((index < first) | (index > last)):
+                    self.faults.append(int(code))
+                return np.clip(index, first, last)
+            case Op(name, args):
+                return MEANINGS[name](*map(self, args))
+            case Stencil(operand, axis, offsets, weights):
+                terms = zip(weights, offsets, strict=True)
+                return sum(self(weight) * self._moved(axis, k)(operand) for weight, k in terms)
+        raise AssertionError(f"cannot evaluate {node}")
+
+    def _moved(self, axis: Symbol, distance: int) -> "Evaluator":
+        if axis not in self.scalars:
+            return self
+        scalars = {**self.scalars, axis: self.scalars[axis] + distance}
+        return Evaluator(scalars, self.memory, self.faults)
+
+    def position(self, access: Access) -> tuple[Any, ...]:
+        """The NumPy index of an access. A negative one is an error, and does not wrap."""
+        position = []
+        for axis, index in enumerate(access.indices):
+            slots = access.array.slot_count(axis)
+            value = self(index) % slots if slots else self(index)
+            position.append(value + self.memory[access.array].origin[axis])
+            if np.any(position[-1] < 0):
+                raise IndexError(f"{access.array.name} is accessed before its first element")
+        return tuple(position)
+
+
+def integer(node: Expr, scalars: Scalars) -> int:
+    """The value of a bound or a count."""
+    match node:
+        case Number(value):
+            return int(value)
+        case Symbol():
+            return int(scalars[node])
+        case Op("add", args):
+            return sum(integer(arg, scalars) for arg in args)
+    return int(Evaluator(scalars)(node))

@@ -1,0 +1,169 @@
+"""Typed expressions, interned so that equal ones are the same object.
+
+Symbols and arrays are told apart by identity. Their names are hints for the printers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """The type of an object that only the back end's support code looks into."""
+
+    name: str
+    itemsize: int
+    kind = "O"
+
+
+Type = np.dtype[Any] | Opaque
+BOOL, INT, SINGLE, DOUBLE = map(np.dtype, ("bool", "int64", "float32", "float64"))
+
+
+class Expr:
+    """A node of the expression DAG. `symbols` and `arrays` are all that it reads."""
+
+    dtype: Type
+    args: tuple[Expr, ...]
+    symbols: frozenset[Symbol]
+    arrays: frozenset[Array]
+
+    def _derive(self, args: tuple[Expr, ...], *own: Symbol | Array, **facts: Any) -> None:
+        symbols = frozenset(o for o in own if isinstance(o, Symbol))
+        arrays = frozenset(o for o in own if isinstance(o, Array))
+        vars(self).update(
+            facts,
+            args=args,
+            symbols=symbols.union(*(arg.symbols for arg in args)),
+            arrays=arrays.union(*(arg.arrays for arg in args)),
+        )
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the value is the same throughout a run."""
+        return not self.arrays and all(isinstance(s, Parameter) for s in self.symbols)
+
+
+class _Interned(type):
+    _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        return cls._nodes.get(key) or cls._nodes.setdefault(key, super().__call__(*fields))
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol(Expr):
+    """A loop index or a local scalar or object."""
+
+    name: str
+    dtype: Type = INT
+
+    def __post_init__(self) -> None:
+        self._derive((), self)
+
+
+class Parameter(Symbol):
+    """A scalar that lives in the kernel's context."""
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A block of memory whose last axis is contiguous.
+
+    An `argument` belongs to the caller, and index 0 is the first point of its domain. A
+    temporary has a `shape`, and is either `shared` or private to each `thread`. An axis in
+    `slots` is a ring of that many time levels. `zero_extended` pairs an axis with a loop index:
+    a read at that index plus a constant may pass the end of the memory, and then gives zero.
+    """
+
+    name: str
+    dtype: Type
+    rank: int
+    scope: Literal["argument", "shared", "thread"] = "argument"
+    shape: tuple[Expr, ...] = ()
+    slots: tuple[int, int] | None = None  # (axis, count)
+    zero_extended: frozenset[tuple[int, Expr]] = frozenset()
+
+    @cached_property
+    def strides(self) -> tuple[Parameter, ...]:
+        """In elements, for every axis but the last."""
+        return tuple(Parameter(f"{self.name}_stride{i}") for i in range(self.rank - 1))
+
+    @cached_property
+    def limits(self) -> tuple[tuple[Parameter, Parameter], ...]:
+        """The first and last index of an argument along each axis, halo included."""
+        return tuple(
+            (Parameter(f"{self.name}_first{i}"), Parameter(f"{self.name}_last{i}"))
+            for i in range(self.rank)
+        )
+
+    def slot_count(self, axis: int) -> int | None:
+        return self.slots[1] if self.slots and self.slots[0] == axis else None
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Expr, metaclass=_Interned):
+    """A literal. Finite reals stay exact until they are printed."""
+
+    value: int | Fraction | float
+    dtype: Type
+
+    def __post_init__(self) -> None:
+        self._derive(())
+
+
+@dataclass(frozen=True, eq=False)
+class Access(Expr, metaclass=_Interned):
+    array: Array
+    indices: tuple[Expr, ...]
+
+    def __post_init__(self) -> None:
+        self._derive(self.indices, self.array, dtype=self.array.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr, metaclass=_Interned):
+    """An operation on `args`. `operations.py` lists the names and gives their meanings."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: Type
+
+    def __post_init__(self) -> None:
+        self._derive(self.args)
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil(Expr, metaclass=_Interned):
+    """The sum of each weight times the operand, moved along `axis` by that offset."""
+
+    operand: Expr
+    axis: Symbol
+    offsets: tuple[int, ...]
+    weights: tuple[Expr, ...]
+
+    def __post_init__(self) -> None:
+        self._derive((self.operand, *self.weights), dtype=self.operand.dtype)
+
+
+def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Every distinct node under `roots`, operands first, in an order that repeats."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))

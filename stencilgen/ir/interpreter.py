@@ -1,0 +1,139 @@
+"""Runs an IET in NumPy, before or after any pass. It is the oracle for all of them."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir.evaluation import Evaluator, Memory, Scalars, integer
+from stencilgen.ir.expr import Access, Array, Expr, Symbol
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import (
+    Axis,
+    Body,
+    Call,
+    Conditional,
+    Define,
+    Expression,
+    Iteration,
+    Order,
+    Sweep,
+)
+from stencilgen.ir.traversal import arrays_in, children
+
+_UPDATES = {"add": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def interpret(kernel: Kernel, scalars: Scalars, memory: Mapping[Array, Memory]) -> int:
+    """Run the kernel's entry, and return its status."""
+    machine = _Machine(kernel, dict(memory))
+    for array in arrays_in(kernel.functions):
+        if array.scope != "argument":
+            shape = tuple(max(integer(length, scalars), 0) for length in array.shape)
+            dtype: Any = array.dtype
+            # NaN shows a read of something that was never written.
+            values = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
+            machine.memory[array] = Memory(values, (0,) * array.rank)
+    with np.errstate(all="ignore"):
+        machine.run(kernel.entry.body, {kernel.status: 0, kernel.threads: 1, **scalars})
+    return machine.faults[0] if machine.faults else 0
+
+
+class _Machine:
+    def __init__(self, kernel: Kernel, memory: dict[Array, Memory]) -> None:
+        self.functions = {function.name: function for function in kernel.functions}
+        self.memory = memory
+        self.faults: list[int] = []
+
+    def value(self, node: Expr, scalars: Scalars) -> Any:
+        return Evaluator(scalars, self.memory, self.faults)(node)
+
+    def run(self, body: Body, scalars: dict[Symbol, Any]) -> None:
+        for node in body:
+            match node:
+                case Expression():
+                    self.assign(node, scalars)
+                case Define(Symbol() as symbol, Expr() as value):
+                    scalars[symbol] = self.value(value, scalars)
+                case Sweep():
+                    self.sweep(node, scalars)
+                case Iteration(index, first, last, _, order, step):
+                    stride = int(self.value(step, scalars)) if step else 1
+                    for point in self.span(Axis(index, first, last, order), scalars)[::stride]:
+                        scalars[index] = point
+                        self.run(node.body, scalars)
+                case Conditional(condition):
+                    if self.value(condition, scalars):
+                        self.run(node.body, scalars)
+                case Call(name, args, support=False):
+                    function = self.functions[name]
+                    values = [self.value(arg, scalars) for arg in args]
+                    self.run(
+                        function.body, scalars | dict(zip(function.parameters, values, strict=True))
+                    )
+                case _:
+                    self.run(children(node), scalars)
+
+    def assign(self, statement: Expression, scalars: dict[Symbol, Any]) -> None:
+        evaluate = Evaluator(scalars, self.memory, self.faults)
+        target, value = statement.target, evaluate(statement.value)
+        update = _UPDATES[statement.update] if statement.update else None
+        if isinstance(target, Access):
+            *position, value = np.broadcast_arrays(*evaluate.position(target), value)
+            values = self.memory[target.array].values
+            if update:
+                update.at(values, tuple(position), value)
+            else:
+                values[tuple(position)] = value
+        else:
+            scalars[target] = update(scalars[target], value) if update else value
+
+    def span(self, axis: Axis, scalars: Scalars) -> range:
+        first, last = (int(self.value(bound, scalars)) for bound in (axis.first, axis.last))
+        return range(first, last + 1)[:: -1 if axis.order is Order.BACKWARD else 1]
+
+    def sweep(self, sweep: Sweep, scalars: dict[Symbol, Any]) -> None:
+        """Step through the ordered axes, and take all points of the free ones at once."""
+        dense = sweep.dense_axes
+        free = [axis for axis in dense if axis.order is Order.FREE]
+        ordered = [axis for axis in dense if axis.order is not Order.FREE]
+        for entries in self.entries(sweep, scalars):
+            spans = [np.array(self.span(axis, scalars), int) for axis in free]
+            rows, *mesh = np.ix_(np.arange(len(next(iter(entries.values()), [0]))), *spans)
+            box = {symbol: column[rows] for symbol, column in entries.items()}
+            box |= {axis.index: line for axis, line in zip(free, mesh, strict=True)}
+            for step in product(*(self.span(axis, scalars) for axis in ordered)):
+                fixed = {axis.index: point for axis, point in zip(ordered, step, strict=True)}
+                self.visit(sweep, scalars | fixed, box)
+
+    def entries(self, sweep: Sweep, scalars: Scalars) -> list[dict[Symbol, Any]]:
+        """The entries inside the box: in one batch, or one by one if they read each other."""
+        if sweep.points is None:
+            return [{}]
+        cells = self.memory[sweep.points.cells].values[: scalars[sweep.points.count]]
+        columns = {sweep.points.entry: np.arange(len(cells))}
+        inside = np.ones(len(cells), bool)
+        for axis, column in zip(sweep.axes, cells.T, strict=False):
+            inside &= np.isin(column, self.span(axis, scalars))
+            columns[axis.index] = column
+        written = {
+            s.target.array
+            for s in sweep.body
+            if isinstance(s, Expression) and isinstance(s.target, Access)
+        }
+        serial = any(isinstance(s, Expression) and s.value.arrays & written for s in sweep.body)
+        batches = np.flatnonzero(inside)[:, None] if serial else [np.flatnonzero(inside)]
+        return [{symbol: column[batch] for symbol, column in columns.items()} for batch in batches]
+
+    def visit(self, sweep: Sweep, scalars: dict[Symbol, Any], box: dict[Symbol, Any]) -> None:
+        if any(line.size == 0 for line in box.values()):
+            return
+        if sweep.guard:
+            chosen, *lines = np.broadcast_arrays(
+                self.value(sweep.guard, scalars | box), *box.values()
+            )
+            if not chosen.any():
+                return
+            box = {symbol: line[chosen] for symbol, line in zip(box, lines, strict=True)}
+        self.run(sweep.body, scalars | box)

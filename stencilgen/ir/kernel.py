@@ -1,0 +1,62 @@
+"""The root of the IET, and what the passes record on it for the runtime."""
+
+from dataclasses import dataclass, field
+
+from stencilgen.ir.expr import DOUBLE, Array, Expr, Parameter
+from stencilgen.ir.nodes import Axis, Body, Callable
+
+OUT_OF_MEMORY = -1  # A status. Zero is success, and a positive one is a failed `checked` index.
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A function that the runtime may call by itself; with `time`, on any run of steps."""
+
+    function: str
+    time: Axis | None
+
+
+@dataclass(frozen=True)
+class Section:
+    """A timed stage: the points it updates in a step, and its cost for each."""
+
+    label: str
+    points: Expr
+    steps: Expr
+    flops: int
+    bytes: int
+    dense: bool
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The tile sizes of one stage, and what a cache model needs to choose them."""
+
+    sizes: tuple[Parameter, ...]
+    extents: tuple[Expr, ...]
+    points: Expr
+    contiguous: bool  # Whether the last tiled axis runs along the rows.
+    depth: int  # Bytes kept in cache, for each point of a cross-section, along the first axis.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Functions over one context. The entry, which is the last, runs everything."""
+
+    name: str
+    functions: tuple[Callable, ...]
+    phases: tuple[Phase, ...] = ()
+    sections: tuple[Section, ...] = ()
+    tilings: tuple[Tiling, ...] = ()
+    threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
+    status: Parameter = field(default_factory=lambda: Parameter("status"))
+    fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
+    timers: Array = field(default_factory=lambda: Array("timers", DOUBLE, 1))
+
+    @staticmethod
+    def of(name: str, body: Body) -> "Kernel":
+        return Kernel(name, (Callable("apply", "entry", body),))
+
+    @property
+    def entry(self) -> Callable:
+        return self.functions[-1]

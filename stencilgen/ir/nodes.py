@@ -1,0 +1,184 @@
+"""The statements of the IET. All are immutable; a pass builds a new tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from stencilgen.ir.algebra import add, apply, mul, subtract
+from stencilgen.ir.expr import Access, Array, Expr, Parameter, Symbol
+
+
+class Node:
+    """A statement. Those that hold others keep them in a tuple named `body`."""
+
+
+Body = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Expression(Node):
+    """`target = value`, or with an `update`, `target = update(target, value)`."""
+
+    target: Access | Symbol
+    value: Expr
+    update: Literal["add", "min", "max"] | None = None
+
+
+class Order(Enum):
+    """How the points of an axis or loop may be visited."""
+
+    FREE = "free"  # In any order, and so in any pieces.
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    THREADS = "threads"  # Free, and shared out among the team.
+    VECTOR = "vector"  # Free, and run in SIMD lanes.
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One side of a box. Both bounds are inclusive."""
+
+    index: Symbol
+    first: Expr
+    last: Expr
+    order: Order = Order.FREE
+
+    @property
+    def extent(self) -> Expr:
+        return add(subtract(self.last, self.first), 1)
+
+
+@dataclass(frozen=True)
+class Points:
+    """A list of grid cells, sorted by position. A cell may be listed many times.
+
+    `cells[entry, axis]` is a position. The entries whose position along the first axis is
+    `origin + i` start at `starts[i]`.
+    """
+
+    entry: Symbol
+    count: Parameter
+    rank: int
+    cells: Array
+    starts: Array
+    origin: Expr
+
+
+@dataclass(frozen=True)
+class Sweep(Node):
+    """A stage: run `body` at every point of a box where `guard` holds.
+
+    With `points`, the leading axes are those of the cells, and the body runs once for every
+    entry whose cell is in the box. Either way, a sweep over a box equals the sweeps over
+    any pieces of it cut along its free axes, in any order.
+    """
+
+    label: str
+    axes: tuple[Axis, ...]
+    body: Body
+    guard: Expr | None = None
+    points: Points | None = None
+    comment: str = ""
+
+    @property
+    def dense_axes(self) -> tuple[Axis, ...]:
+        """Those that are not given by the cells of `points`."""
+        return self.axes[self.points.rank if self.points else 0 :]
+
+    @property
+    def size(self) -> Expr:
+        """How many times the body runs, guards aside."""
+        extents = [apply("max", axis.extent, 0) for axis in self.dense_axes]
+        return mul(self.points.count if self.points else 1, *extents)
+
+
+@dataclass(frozen=True)
+class Iteration(Node):
+    """A loop from `first` to `last` inclusive, or the other way if its order is backward."""
+
+    index: Symbol
+    first: Expr
+    last: Expr
+    body: Body
+    order: Order = Order.FORWARD
+    step: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Conditional(Node):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class Team(Node):
+    """Every thread runs the body. They wait for each other after each shared-out loop."""
+
+    size: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class Single(Node):
+    """One thread of the team runs the body, and the others wait."""
+
+    body: Body
+
+
+@dataclass(frozen=True)
+class Call(Node):
+    """A call of another function of the kernel, or of the back end's support code."""
+
+    function: str
+    args: tuple[Expr, ...] = ()
+    support: bool = False  # Support code takes its arguments by address.
+
+
+@dataclass(frozen=True)
+class Define(Node):
+    """Declares a local scalar or object, or an array on the stack."""
+
+    local: Symbol | Array
+    value: Expr | None = None
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Allocate(Node):
+    """Takes `length` aligned elements from the heap, or sets the kernel's status.
+
+    For per-thread scratch, each thread of a team of `threads` takes and touches its own.
+    """
+
+    array: Array
+    length: Expr
+    threads: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Free(Node):
+    """Undoes an Allocate, whether or not it succeeded."""
+
+    array: Array
+    threads: Expr | None = None
+
+
+@dataclass(frozen=True)
+class View(Node):
+    """Gives a function a typed, restrict, aligned pointer to an array of the context."""
+
+    array: Array
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Callable(Node):
+    """A function. Each takes the kernel's context before its `parameters`."""
+
+    name: str
+    role: Literal["entry", "setup", "phase", "teardown", "stage"]
+    body: Body
+    parameters: tuple[Symbol, ...] = ()
+    comment: str = ""

@@ -1,0 +1,130 @@
+"""Searching and rebuilding trees of statements."""
+
+from collections.abc import Callable as Function
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from stencilgen.ir.expr import Access, Array, Expr, Symbol, walk
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import (
+    Allocate,
+    Body,
+    Call,
+    Callable,
+    Conditional,
+    Define,
+    Expression,
+    Free,
+    Iteration,
+    Node,
+    Sweep,
+    Team,
+)
+
+N = TypeVar("N", bound=Node)
+
+
+def children(node: Node) -> Body:
+    return getattr(node, "body", ())
+
+
+def with_children(node: N, body: Iterable[Node]) -> N:
+    holder: Any = node
+    return replace(holder, body=tuple(body)) if hasattr(node, "body") else node
+
+
+def descend(body: Iterable[Node]) -> Iterator[Node]:
+    """Every statement, each before those it holds."""
+    for node in body:
+        yield node
+        yield from descend(children(node))
+
+
+def find(kind: type[N], body: Iterable[Node]) -> list[N]:
+    return [node for node in descend(body) if isinstance(node, kind)]
+
+
+def transform(body: Iterable[Node], kind: type[N], rule: Function[[N], Iterable[Node]]) -> Body:
+    """Replace each statement of a `kind` by what `rule` returns, innermost first."""
+    result: list[Node] = []
+    for node in body:
+        node = with_children(node, transform(children(node), kind, rule))
+        result.extend(rule(node) if isinstance(node, kind) else [node])
+    return tuple(result)
+
+
+def map_bodies(kernel: Kernel, rule: Function[[Body], Iterable[Node]]) -> Kernel:
+    """Rewrite the body of every function."""
+    functions = tuple(with_children(f, rule(f.body)) for f in kernel.functions)
+    return replace(kernel, functions=functions)
+
+
+def map_functions(kernel: Kernel, role: str, rule: Function[[Callable], Callable]) -> Kernel:
+    """Rewrite the functions that have a role."""
+    functions = tuple(rule(f) if f.role == role else f for f in kernel.functions)
+    return replace(kernel, functions=functions)
+
+
+def map_nodes(kernel: Kernel, kind: type[N], rule: Function[[N], Iterable[Node]]) -> Kernel:
+    return map_bodies(kernel, lambda body: transform(body, kind, rule))
+
+
+def map_values(kernel: Kernel, rule: Function[[Expr], Expr]) -> Kernel:
+    """Rewrite everything that the statements compute, bounds aside."""
+    return map_nodes(kernel, Node, lambda node: [with_values(node, rule)])
+
+
+def with_values(node: Node, rule: Function[[Expr], Expr]) -> Node:
+    """Rewrite what one statement computes: its value, its target's indices, or its test."""
+    match node:
+        case Expression(Access(array, indices), value):
+            target = Access(array, tuple(map(rule, indices)))
+            return replace(node, target=target, value=rule(value))
+        case Expression(_, value):
+            return replace(node, value=rule(value))
+        case Conditional(condition):
+            return replace(node, condition=rule(condition))
+        case Sweep(guard=Expr() as guard):
+            return replace(node, guard=rule(guard))
+    return node
+
+
+def expressions(node: Node) -> list[Expr]:
+    """The expressions of one statement, without those of the statements it holds."""
+    found: list[Expr | None] = []
+    match node:
+        case Expression(target, value):
+            found = [value, target]
+        case Sweep(_, axes, _, guard, points):
+            found = [bound for axis in axes for bound in (axis.first, axis.last)]
+            found += [guard, points.origin if points else None]
+        case Iteration(_, first, last, _, _, step):
+            found = [first, last, step]
+        case Conditional(value) | Team(value) | Define(_, value) | Free(_, value):
+            found = [value]
+        case Call(_, args):
+            found = list(args)
+        case Allocate(_, length, threads):
+            found = [length, threads]
+    return [expression for expression in found if expression is not None]
+
+
+def subexpressions(body: Iterable[Node]) -> Iterator[Expr]:
+    return walk(e for node in descend(body) for e in expressions(node))
+
+
+def symbols_in(body: Iterable[Node]) -> list[Symbol]:
+    """The symbols that occur, in the order of their first use."""
+    return [e for e in subexpressions(body) if isinstance(e, Symbol)]
+
+
+def arrays_in(body: Iterable[Node]) -> list[Array]:
+    """The arrays that are read or written, in the order of their first use."""
+    return list(dict.fromkeys(e.array for e in subexpressions(body) if isinstance(e, Access)))
+
+
+def arrays_written(body: Iterable[Node]) -> set[Array]:
+    targets = [statement.target for statement in find(Expression, body)]
+    targets += [a for call in find(Call, body) for a in call.args if isinstance(a, Access)]
+    return {target.array for target in targets if isinstance(target, Access)}

@@ -1,0 +1,68 @@
+"""Checks that a tree is well formed: types agree, and symbols are set before they are read."""
+
+from stencilgen.ir.expr import BOOL, INT, Access, Expr, Op, Parameter, Stencil, Symbol
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Body, Call, Define, Expression, Iteration, Sweep
+from stencilgen.ir.operations import COMPARISONS, MEANINGS
+from stencilgen.ir.printer import show
+from stencilgen.ir.traversal import children, expressions, find, subexpressions
+
+
+class MalformedTree(AssertionError):
+    """A pass has produced a tree that breaks a rule of the IET."""
+
+
+def verify(kernel: Kernel) -> None:
+    for node in subexpressions(kernel.functions):
+        if not _well_typed(node):
+            raise MalformedTree(f"the operands of `{show(node)}` do not fit it")
+    for statement in find(Expression, kernel.functions):
+        if statement.target.dtype != statement.value.dtype:
+            raise MalformedTree(f"the sides of `{show(statement)}` differ in type")
+    signatures = {function.name: len(function.parameters) for function in kernel.functions}
+    for call in find(Call, kernel.functions):
+        if not call.support and signatures.get(call.function) != len(call.args):
+            raise MalformedTree(f"`{show(call)}` matches no function")
+    for function in kernel.functions:
+        _verify_scopes(function.body, set(function.parameters))
+
+
+def _well_typed(node: Expr) -> bool:
+    types = [arg.dtype for arg in node.args]
+    match node:
+        case Access(array):
+            return types == [INT] * array.rank
+        case Op("cast"):
+            return len(types) == 1
+        case Op("select"):
+            return types == [BOOL, node.dtype, node.dtype]
+        case Op(name) if name in COMPARISONS:
+            return node.dtype == BOOL and types == [types[0]] * 2
+        case Op(name) if name not in MEANINGS and name != "checked":
+            return False
+        case Op() | Stencil():
+            return all(dtype == node.dtype for dtype in types)
+    return True
+
+
+def _verify_scopes(body: Body, known: set[Symbol]) -> None:
+    for node in body:
+        own: set[Symbol] = set()
+        match node:
+            case Sweep(_, axes, _, _, points):
+                own = {axis.index for axis in axes} | ({points.entry} if points else set())
+            case Iteration(index):
+                own = {index}
+        used = expressions(node)
+        if isinstance(node, Expression) and isinstance(node.target, Symbol) and not node.update:
+            used = [node.value]
+        for symbol in frozenset().union(*(e.symbols for e in used)) - known - own:
+            if not isinstance(symbol, Parameter) and symbol.dtype.kind != "O":
+                raise MalformedTree(f"`{symbol.name}` is read before it is set")
+        if isinstance(node, Expression) and isinstance(node.target, Symbol):
+            known.add(node.target)
+        elif isinstance(node, Define) and isinstance(node.local, Symbol) and node.value:
+            known.add(node.local)
+        inner = known | own
+        _verify_scopes(children(node), inner)
+        known |= inner - own

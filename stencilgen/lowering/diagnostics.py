@@ -1,0 +1,64 @@
+"""Warnings about programs that are legal, but are unlikely to mean what their author did."""
+
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import accesses_in, nodes, orders_in
+from stencilgen.dsl.equations import Eq
+from stencilgen.exceptions import warn
+from stencilgen.ir.dependences import between
+from stencilgen.ir.nodes import Sweep
+from stencilgen.ir.regions import reads
+from stencilgen.lowering.stages import Stage
+
+
+def review_equation(equation: Eq) -> None:
+    derivatives = [node for node in nodes(equation.rhs) if isinstance(node, Derivative)]
+    in_space = [d for d in derivatives if any(d.deriv_order) and not any(k.is_Time for k in d.dims)]
+    messages = [_lowered_order(d) for d in in_space if d.default_order]
+    if any(equation.lhs in accesses_in(d.expr) for d in in_space):
+        messages.append(
+            f"`{equation.lhs}` is computed from its own derivative, so later points see the new "
+            "values of earlier ones. For a time step, assign to `.forward`; otherwise, to another field."
+        )
+    for message in filter(None, dict.fromkeys(messages)):
+        warn(message)
+
+
+def _lowered_order(derivative: Derivative) -> str | None:
+    orders = {f: n for f, n in orders_in(derivative.expr, time=False).items() if f.space_dimensions}
+    if len(set(orders.values())) < 2:
+        return None
+    low, high = min(orders, key=orders.__getitem__), max(orders, key=orders.__getitem__)
+    return (
+        f"`{low.name}` has space_order={orders[low]}, which lowers a derivative that also holds "
+        f"`{high.name}` from order {orders[high]}. Raise its `space_order`, or pass `fd_order`."
+    )
+
+
+def review_sequence(stages: list[Stage]) -> None:
+    """Devito would fuse a one-sided read with a later write, and so read the new values."""
+    names: dict[str, None] = {}
+    for position, reader in enumerate(stages):
+        regions = reads(reader.sweep)
+        for writer in stages[position + 1 :]:
+            if (writer.time, _box(writer.sweep)) != (reader.time, _box(reader.sweep)):
+                break
+            meetings = list(between(writer.sweep, regions))
+            if meetings and _one_sided([found for _, found in meetings], reader.sweep):
+                names[meetings[0][0].array.name] = None
+    for name in names:
+        warn(
+            f"`{name}` is read to one side, and written by a later equation. The read sees the old "
+            "values, since equations act in order; Devito fuses the two, and would give other numbers."
+        )
+
+
+def _box(sweep: Sweep) -> list[object]:
+    return [(axis.index, axis.first, axis.last) for axis in sweep.axes]
+
+
+def _one_sided(meetings: list[dict], sweep: Sweep) -> bool:  # type: ignore[type-arg]
+    for axis in sweep.axes:
+        ends = [end for found in meetings for end in found.get(axis.index, ())]
+        if any(ends):
+            return not min(ends) < 0 < max(ends)
+    return False

@@ -1,0 +1,98 @@
+"""Checks what is passed in place of a field, and finds its memory."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.exceptions import InvalidArgument, InvalidType
+from stencilgen.ir.evaluation import Memory
+
+
+@dataclass(frozen=True)
+class Actual:
+    """What a run uses for one field. `field` gives its grid and its coordinates."""
+
+    field: Any
+    memory: Memory
+    shape: tuple[int, ...]
+
+
+def actual_for(formal: DiscreteFunction, given: Any, written: bool) -> Actual:
+    if isinstance(given, DiscreteFunction):
+        _check_field(formal, given.function)
+        storage = given.storage
+        actual = Actual(given.function, Memory(storage.with_halo, storage.origin), given.shape)
+    else:
+        actual = _from_array(formal, given, written)
+    if formal.ring and actual.shape[formal.ring[0]] != formal.ring[1]:
+        raise InvalidArgument(
+            f"`{formal.name}` is a ring of {formal.ring[1]} time levels, "
+            f"but what was passed for it has {actual.shape[formal.ring[0]]}."
+        )
+    return actual
+
+
+def _check_field(formal: DiscreteFunction, given: DiscreteFunction) -> None:
+    if given is formal:
+        return
+
+    def description(field: DiscreteFunction) -> dict[str, object]:
+        return {
+            "sparse": isinstance(field, SparseFunction),
+            "number of dimensions": field.ndim,
+            "time axes": [i for i, d in enumerate(field.dimensions) if d.is_Time],
+            "buffered": field.ring is not None,
+            "grid dimensions": field.grid.dim if isinstance(field, SparseFunction) else None,
+            "dtype": np.dtype(field.dtype).name,
+        }
+
+    expected, found = description(formal), description(given)
+    for trait in expected:
+        if expected[trait] != found[trait]:
+            raise InvalidArgument(
+                f"`{given.name}` cannot stand in for `{formal.name}`: it has {trait} = {found[trait]}, "
+                f"and the Operator was built for {expected[trait]}."
+            )
+
+
+def _from_array(formal: DiscreteFunction, given: Any, written: bool) -> Actual:
+    """An array has the shape of the field's `.data`; or else it includes the halo."""
+    name, dtype = formal.name, np.dtype(formal.dtype)
+    if isinstance(given, list | tuple) and not written:
+        try:
+            given = np.array(given).astype(dtype, casting="same_kind")
+        except (TypeError, ValueError):
+            raise InvalidType(f"The list passed for `{name}` is not an array of {dtype}.") from None
+    if not isinstance(given, np.ndarray):
+        raise InvalidType(f"`{name}` takes a field or a NumPy array, not {type(given).__name__}.")
+    if given.dtype.newbyteorder("=") != dtype or given.ndim != formal.ndim:
+        raise InvalidArgument(
+            f"`{name}` takes an array of {dtype} with {formal.ndim} dimensions, "
+            f"not one of {given.dtype} with {given.ndim}."
+        )
+    if written and not given.flags.writeable:
+        raise InvalidArgument(
+            f"The Operator writes `{name}`, but the array passed for it is read-only."
+        )
+    halo = ((0, 0),) * formal.ndim if given.shape == formal.shape else formal.halo
+    shape = tuple(n - sum(sides) for n, sides in zip(given.shape, halo, strict=True))
+    if min(shape) < 0:
+        raise InvalidArgument(
+            f"The array passed for `{name}` has shape {given.shape}. "
+            f"It needs {formal.shape}, or {formal.shape_with_halo} with the halo."
+        )
+    return Actual(formal, Memory(np.asarray(given), tuple(left for left, _ in halo)), shape)
+
+
+def refuse_aliases(actuals: dict[Any, Actual], written: set[Any]) -> None:
+    """The order of a kernel's work was decided for fields that do not overlap."""
+    for (one, first), (other, second) in combinations(actuals.items(), 2):
+        if {one, other} & written and np.shares_memory(first.memory.values, second.memory.values):
+            raise InvalidArgument(
+                f"`{one.name}` and `{other.name}` would share memory, and the Operator writes one "
+                "of them. Pass a copy, or build an Operator that uses one field for both."
+            )

@@ -1,0 +1,282 @@
+"""Turns a sympy expression into a typed IR expression.
+
+Integers are computed in int64. Whatever reads a real field is computed in the equation's
+precision. All other real arithmetic, such as that on spacings, Constants and coordinates,
+is done in float64, and rounded where it meets a field.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import sympy
+from sympy.core.relational import Relational
+
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Located
+from stencilgen.dsl.dimensions import Dimension, as_fraction, in_points
+from stencilgen.exceptions import InvalidOperator, Unsupported
+from stencilgen.ir import algebra
+from stencilgen.ir.algebra import add, apply, cast, compare, divide, mul, number, select
+from stencilgen.ir.expr import (
+    BOOL,
+    DOUBLE,
+    INT,
+    SINGLE,
+    Access,
+    Expr,
+    Number,
+    Op,
+    Stencil,
+    Symbol,
+    Type,
+)
+from stencilgen.ir.operations import LIBRARY
+from stencilgen.lowering.catalogue import Catalogue
+
+_LIBRARY_NAMES = {name: name for name in LIBRARY} | {"gamma": "tgamma", "loggamma": "lgamma"}
+_RECIPROCALS = {
+    "csc": "sin",
+    "sec": "cos",
+    "cot": "tan",
+    "csch": "sinh",
+    "sech": "cosh",
+    "coth": "tanh",
+}
+_OF_RECIPROCAL = {f"a{name}": f"a{inverse}" for name, inverse in _RECIPROCALS.items()}
+_LONGEST_PRODUCT = 64  # Higher powers are left to the maths library.
+
+
+def unify(operands: Sequence[Expr], real: bool = False) -> list[Expr]:
+    """The operands in the one type in which they are combined."""
+    types = [operand.dtype for operand in operands]
+    dtype = SINGLE if SINGLE in types else DOUBLE if real or DOUBLE in types else INT
+    return [cast(operand, dtype) for operand in operands]
+
+
+class Translator:
+    """Lowers the expressions of one equation, and keeps the dimensions that it meets."""
+
+    def __init__(self, catalogue: Catalogue, precision: Type) -> None:
+        self.catalogue, self.precision = catalogue, precision
+        self.dimensions: dict[Dimension, None] = {}
+        self._known: dict[Any, Expr] = {}
+
+    def __call__(self, expr: Any) -> Expr:
+        if expr not in self._known:
+            self._known[expr] = self._translate(expr)
+        return self._known[expr]
+
+    def _translate(self, expr: Any) -> Expr:
+        match expr:
+            case Located():
+                if (between := expr._expanded()) is not None:
+                    return self(between)
+                access = self.access(expr)
+                return cast(access, self.precision if access.dtype.kind == "f" else INT)
+            case Dimension():
+                self.dimensions[expr] = None
+                return self.catalogue.index(expr)
+            case sympy.Symbol():
+                baked = self.catalogue.baked.get(expr)
+                return self.catalogue.parameter(expr) if baked is None else self(baked)
+            case sympy.Number() | sympy.NumberSymbol():
+                return _literal(expr)
+            case sympy.Add():
+                return self._sum([self(term) for term in expr.args])
+            case sympy.Mul() | sympy.Pow():
+                return self._monomial(expr)
+            case Derivative():
+                return self._derivative(expr)
+            case sympy.Piecewise():
+                return self._piecewise(expr)
+            case sympy.logic.boolalg.Boolean():
+                return self._logic(expr)
+            case sympy.Derivative():
+                return self(Derivative(expr.expr, *expr.variable_count))
+            case sympy.UnevaluatedExpr():
+                return self(expr.args[0])
+        return self._function(expr)
+
+    def access(self, located: Located) -> Access:
+        field = located.function
+        pairs = zip(located.args, field.dimensions, strict=True)
+        indices = tuple(self._index(index, own, located) for index, own in pairs)
+        return Access(self.catalogue.array(field), indices)
+
+    def _index(self, index: Any, own: Dimension, located: Located) -> Expr:
+        index = in_points(index, own)
+        exact = {n: sympy.Rational(as_fraction(n)) for n in index.atoms(sympy.Float)}
+        value = self(index.xreplace(exact) if exact else index)
+        if not _is_whole(value):
+            raise InvalidOperator(
+                f"The index `{index}` of `{located}` is not an integer. Use `//` or `floor`, "
+                "and give the Constants and Functions in it an integer `dtype`."
+            )
+        return cast(value, INT)
+
+    def _is_data(self, value: Expr) -> bool:
+        return value.dtype == self.precision and bool(value.arrays)
+
+    def _sum(self, terms: Sequence[Expr]) -> Expr:
+        data = [term for term in terms if self._is_data(term)]
+        others = [term for term in terms if not self._is_data(term)]
+        return add(*unify(data + ([add(*unify(others))] if others else [])))
+
+    def _monomial(self, expr: Any) -> Expr:
+        coefficient, factors = expr.as_coeff_mul(rational=False)
+        top, bottom = [], []
+        for factor in factors:
+            base, exponent = factor.args if factor.is_Pow else (factor, sympy.S.One)
+            if exponent.is_Number and exponent < 0:
+                bottom.append(self._power(base, -exponent))
+            else:
+                top.append(self._power(base, exponent))
+        return self.product(coefficient, top, bottom)
+
+    def product(self, coefficient: Any, top: list[Expr], bottom: list[Expr]) -> Expr:
+        if not any(map(self._is_data, top + bottom)):
+            # A true division, so that `n / 49` is whole wherever 49 divides n.
+            parts = coefficient.as_numer_denom()
+            return _quotient([_literal(parts[0]), *top], [_literal(parts[1]), *bottom])
+        weak = _quotient(*([f for f in side if not self._is_data(f)] for side in (top, bottom)))
+        factors = [_literal(coefficient), weak, *filter(self._is_data, top)]
+        return _quotient(
+            [cast(f, self.precision) for f in factors], list(filter(self._is_data, bottom))
+        )
+
+    def _power(self, base: Any, exponent: Any) -> Expr:
+        value = self(base)
+        halves = float(2 * exponent) if exponent.is_Number else 0.5
+        if not halves.is_integer() or not 0 < halves <= 2 * _LONGEST_PRODUCT:
+            return apply("pow", *unify([value, self(exponent)], real=True))
+        (value,) = unify([value], real=bool(halves % 2) or not exponent.is_Integer)
+        factors = [apply("sqrt", value)] if halves % 2 else []
+        count = int(halves // 2)
+        while count:
+            factors += [value] * (count % 2)
+            count, value = count // 2, mul(value, value)
+        return mul(*factors)
+
+    def _derivative(self, derivative: Derivative) -> Expr:
+        if any(d.is_Time or d.axis != d.root for d in derivative.dims):
+            return self(derivative._expanded())
+        value = self(derivative.expr)
+        for taps in derivative.taps:
+            axis = self.catalogue.index(taps.dimension)
+            if axis in value.symbols and taps.weights:
+                operand, *weights = unify([value, *map(self, taps.weights)], real=True)
+                factors: list[Expr] = [Stencil(operand, axis, taps.offsets, tuple(weights))]
+            else:
+                factors = [value, self(sympy.Add(*taps.weights))]
+            value = self.product(sympy.S.One, [*factors, self(taps.scale)], [])
+        return value
+
+    def _piecewise(self, expr: Any) -> Expr:
+        if expr.args[-1].cond is not sympy.true:
+            raise InvalidOperator(
+                f"`{expr}` has no value for some points. End it with `(value, True)`."
+            )
+        *branches, result = unify([self(pair.expr) for pair in expr.args])
+        for branch, pair in reversed(list(zip(branches, expr.args, strict=False))):
+            test = self.condition(pair.cond)
+            otherwise = Op("not", (test,), BOOL)
+            result = select(test, _shielded(branch, test), _shielded(result, otherwise))
+        return result
+
+    def condition(self, expr: Any) -> Expr:
+        value = self(expr)
+        return value if value.dtype == BOOL else compare("!=", value, 0)
+
+    def _logic(self, expr: Any) -> Expr:
+        if isinstance(expr, Relational):
+            return compare(expr.rel_op, *unify([self(expr.lhs), self(expr.rhs)]))
+        if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
+            return number(bool(expr), BOOL)
+        if isinstance(expr, sympy.And | sympy.Or | sympy.Not):
+            return Op(type(expr).__name__.lower(), tuple(map(self.condition, expr.args)), BOOL)
+        return self(expr.to_nnf(simplify=False))
+
+    def _function(self, expr: Any) -> Expr:
+        name, args = type(expr).__name__, expr.args
+        if getattr(sympy, name, None) is not expr.func:
+            name = ""  # A user's function that only shares the name.
+        match name:
+            case "Min" | "Max" | "Mod" | "Abs" | "sign":
+                operands = unify([self(arg) for arg in args])
+                if len(operands) == 1:
+                    return apply(name.lower(), *operands)
+                return reduce(lambda a, b: apply(name.lower(), a, b), operands)
+            case "floor":
+                return self._floor(args[0])
+            case "ceiling":
+                return algebra.negative(self._floor(-args[0]))
+            case "frac":
+                return self(args[0] - sympy.floor(args[0]))
+            case "Heaviside" | "KroneckerDelta":
+                return self(expr.rewrite(sympy.Piecewise, deep=False))
+            case "sinc":
+                return self(
+                    sympy.Piecewise((1, sympy.Eq(args[0], 0)), (sympy.sin(args[0]) / args[0], True))
+                )
+            case _ if name in _LIBRARY_NAMES:
+                return apply(_LIBRARY_NAMES[name], *unify([self(arg) for arg in args], real=True))
+            case _ if name in _RECIPROCALS:
+                return _quotient(
+                    [], [apply(_RECIPROCALS[name], *unify([self(args[0])], real=True))]
+                )
+            case _ if name in _OF_RECIPROCAL:
+                return apply(_OF_RECIPROCAL[name], _quotient([], [self(args[0])]))
+        if expr.is_number and expr.is_real:
+            return number(float(expr), DOUBLE)
+        raise Unsupported(
+            f"`{expr}` cannot be computed in an Operator. Write it with elementary functions "
+            "of fields, or put its values in a Function."
+        )
+
+    def _floor(self, expr: Any) -> Expr:
+        top, bottom = unify([self(part) for part in expr.as_numer_denom()])
+        if top.dtype != INT:
+            return apply("floor", divide(top, bottom))
+        return top if bottom is number(1) else apply("floordiv", top, bottom)
+
+
+def _literal(value: Any) -> Number:
+    if value.is_Integer and abs(value.p) < 2**63:
+        return number(value.p)
+    if value.is_Rational:
+        return number(Fraction(value.p, value.q), DOUBLE)
+    return number(math.nan if value is sympy.nan else float(value), DOUBLE)
+
+
+def _quotient(top: list[Expr], bottom: list[Expr]) -> Expr:
+    above, below = (mul(*unify(side)) for side in (top, bottom))
+    return above if below is number(1) else divide(*unify([above, below], real=True))
+
+
+def _is_whole(value: Expr) -> bool:
+    match value:
+        case Op("floor"):
+            return True
+        case Op("add" | "mul" | "min" | "max" | "mod" | "abs" | "cast" | "select", args):
+            return all(map(_is_whole, args))
+        case Number(literal):
+            return literal % 1 == 0
+    return value.dtype.kind != "f"
+
+
+def _shielded(branch: Expr, taken: Expr) -> Expr:
+    """Both branches may be computed, so a computed index is 0 where its branch is not taken."""
+
+    def shield(index: Expr) -> Expr:
+        base, _ = algebra.split_offset(index)
+        return index if isinstance(base, Symbol | None) else select(taken, index, number(0))
+
+    def rule(node: Expr) -> Expr:
+        return (
+            Access(node.array, tuple(map(shield, node.args))) if isinstance(node, Access) else node
+        )
+
+    return algebra.rewrite(branch, rule)

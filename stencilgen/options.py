@@ -1,0 +1,54 @@
+"""Reads Devito's forms of `opt=`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stencilgen.exceptions import InvalidOperator, Unsupported, suggestion
+from stencilgen.settings import PERF, log
+
+_MODES = {"advanced", "advanced-fsg", "noop"}
+_PASSES = {
+    "blocking", "buffering", "cire-sops", "collect-derivs", "cse", "denormals", "factorize", "fission",
+    "fuse", "lift", "linearize", "mpi", "openmp", "opt-pows", "parallel", "prodders", "simd", "topofuse",
+}  # fmt: skip
+_TUNING = {
+    "blockeager", "blockinner", "blocklazy", "blocklevels", "blockrelax", "buf-async-degree", "buf-reuse",
+    "cire-block-temps", "cire-ftemps", "cire-maxpar", "cire-mingain", "cire-minmem", "cire-rotate",
+    "cire-schedule", "cse-algo", "cse-min-cost", "deriv-collect", "deriv-schedule", "deriv-unroll",
+    "dist-drop-unwritten", "errctl", "expand", "fact-schedule", "fuse-tasks", "gpu-create", "gpu-fit",
+    "index-mode", "linearize", "mapify-reduce", "min-storage", "opt-comms", "par-chunk-nonaffine",
+    "par-collapse-ncores", "par-collapse-work", "par-disabled", "par-dynamic-work", "par-nested",
+    "par-tile", "place-transfers", "scalar-min-type", "skewing",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Options:
+    optimise: bool
+    openmp: bool | None  # None leaves it to the language.
+
+
+def parse_opt(opt: Any) -> Options:
+    """A mode, or a tuple of a mode or of pass names that may end in a dict of options."""
+    words = list(opt) if isinstance(opt, tuple | list) else ["noop" if opt is None else opt]
+    options = dict(words.pop()) if words and isinstance(words[-1], Mapping) else {}
+    words = [
+        word for item in words for word in (item if isinstance(item, tuple | list) else [item])
+    ]
+    known = {
+        "mode or pass": (words, _MODES | _PASSES),
+        "option": (list(options), _TUNING | {"openmp", "mpi"}),
+    }
+    for kind, (names, choices) in known.items():
+        for name in names:
+            if not isinstance(name, str) or name not in choices:
+                raise InvalidOperator(
+                    f"`opt` has no {kind} `{name}`. {suggestion(str(name), choices)}"
+                )
+    if options.get("mpi"):
+        raise Unsupported("stencilgen does not run under MPI. Leave the option `mpi` out.")
+    for name in sorted({*words, *options} - _MODES - {"openmp", "mpi"}):
+        log(PERF, f"`{name}` in `opt` has no effect in stencilgen")
+    openmp = True if "openmp" in words else options.get("openmp")
+    return Options("noop" not in words, None if openmp is None else bool(openmp))

@@ -1,0 +1,202 @@
+"""Before a run: refuses an index that would leave its array, and stages unfit memory.
+
+An array is staged, which means copied for the run, if the kernel cannot address it as it is,
+or reads it beyond its halo. The copy has a wider halo of zeros.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stencilgen.exceptions import OutOfBounds
+from stencilgen.ir.algebra import add
+from stencilgen.ir.evaluation import Evaluator, Memory, Scalars, integer
+from stencilgen.ir.expr import Array, Expr, Op, Symbol
+from stencilgen.ir.nodes import Axis, Body, Iteration, Sweep
+from stencilgen.ir.printer import show
+from stencilgen.ir.regions import Span, reads, writes
+from stencilgen.ir.traversal import arrays_written, find
+from stencilgen.runtime.storage import ALIGNMENT, Storage
+
+
+@dataclass(frozen=True)
+class _Demand:
+    """One axis of an array must hold a span, at every point of a box where `guard` holds."""
+
+    array: Array
+    position: int
+    span: Span
+    written: bool
+    sweep: Sweep
+    axes: tuple[Axis, ...]
+
+    @property
+    def is_simple(self) -> bool:
+        return isinstance(self.span.base, Symbol | None)
+
+
+class Bounds:
+    """What an unscheduled kernel asks of its arrays."""
+
+    def __init__(self, body: Body) -> None:
+        self.written = arrays_written(body)
+        self._demands: list[_Demand] = []
+        for node in body:
+            time = (Axis(node.index, node.first, node.last),) if isinstance(node, Iteration) else ()
+            for sweep in find(Sweep, [node]):
+                self._demands += _demands_of(sweep, time)
+
+    def fit(self, scalars: Scalars, memory: dict[Array, Memory]) -> dict[Array, Memory]:
+        """Memory on which the kernel can run, or an error. The caller's is not touched."""
+        needed = {array: list(held.limits) for array, held in memory.items()}
+        ranges: dict[Axis, range] = {}
+        active = []
+        for demand in self._demands:
+            for axis in demand.axes:
+                if axis not in ranges:
+                    ranges[axis] = range(
+                        integer(axis.first, scalars), integer(axis.last, scalars) + 1
+                    )
+            if all(ranges[axis] for axis in demand.axes):
+                active.append((demand, {axis.index: ranges[axis] for axis in demand.axes}))
+        computed = []
+        for demand, box in active:
+            if not demand.is_simple or not _fits(demand, box, scalars, memory, needed):
+                computed.append((demand, box))
+        fitted = {array: _staged(array, held, needed[array]) for array, held in memory.items()}
+        for demand, box in computed:
+            self._check_every_point(demand, box, scalars, memory[demand.array], fitted)
+        return fitted
+
+    def _check_every_point(
+        self,
+        demand: _Demand,
+        box: dict[Symbol, range],
+        scalars: Scalars,
+        held: Memory,
+        memory: dict[Array, Memory],
+    ) -> None:
+        span, guard, points = demand.span, demand.sweep.guard, demand.sweep.points
+        base = span.base or add(0)
+        if guard and guard.arrays & self.written:
+            guard = None
+        used = base.symbols | (guard.symbols if guard else set())
+        columns = [axis.index for axis in demand.sweep.axes[: points.rank]] if points else []
+        if points and used & set(columns):
+            used = used - set(columns) | {points.entry}
+        lines = {index: np.arange(r.start, r.stop) for index, r in box.items() if index in used}
+        mesh = dict(zip(lines, np.ix_(*lines.values()), strict=True))
+        if points and points.entry in mesh:
+            cells = memory[points.cells].values
+            mesh |= {index: cells[mesh[points.entry], i] for i, index in enumerate(columns)}
+        evaluate = Evaluator({**scalars, **mesh}, memory)
+        with np.errstate(all="ignore"):
+            index, chosen = np.broadcast_arrays(evaluate(base), evaluate(guard) if guard else True)
+        if chosen.any():
+            reached = (int(index[chosen].min()) + span.low, int(index[chosen].max()) + span.high)
+            first, last = held.limits[demand.position]
+            if reached[0] < first or reached[1] > last:
+                raise _refusal(demand, box, reached, (first, last))
+
+    @contextmanager
+    def staging(
+        self, scalars: Scalars, memory: dict[Array, Memory]
+    ) -> Iterator[dict[Array, Memory]]:
+        """Fitted memory, whose results are copied back however the run ends."""
+        fitted = self.fit(scalars, memory)
+        try:
+            yield fitted
+        finally:
+            for array in self.written:
+                if fitted[array] is not memory[array]:
+                    memory[array].values[...] = _part(fitted[array], memory[array])
+
+
+def _demands_of(sweep: Sweep, time: tuple[Axis, ...]) -> list[_Demand]:
+    axes = (*time, *sweep.axes)
+    if sweep.points:
+        axes += (Axis(sweep.points.entry, add(0), add(sweep.points.count, -1)),)
+    hulls: dict[tuple[Array, int, Expr | None, bool], Span] = {}
+    for regions, written in ((reads(sweep), False), (writes(sweep), True)):
+        for region in regions:
+            for position, span in enumerate(region.spans):
+                tested = isinstance(span.base, Op) and span.base.name == "checked"
+                wraps = region.array.slot_count(position) and span.base
+                if region.array.scope == "argument" and not (tested or wraps):
+                    old = hulls.get(key := (region.array, position, span.base, written), span)
+                    hulls[key] = Span(span.base, min(old.low, span.low), max(old.high, span.high))
+    return [_Demand(key[0], key[1], span, key[3], sweep, axes) for key, span in hulls.items()]
+
+
+def _fits(
+    demand: _Demand,
+    box: dict[Symbol, range],
+    scalars: Scalars,
+    memory: dict[Array, Memory],
+    needed: dict[Array, list[tuple[int, int]]],
+) -> bool:
+    """Test a symbol plus a constant at the ends of its range. False leaves it to the guard."""
+    array, position, span = demand.array, demand.position, demand.span
+    if span.base in box:
+        low, high = box[span.base][0] + span.low, box[span.base][-1] + span.high
+    else:
+        value = integer(span.base, scalars) if span.base else 0
+        low, high = value + span.low, value + span.high
+    first, last = memory[array].limits[position]
+    if first <= low and high <= last:
+        return True
+    if not demand.written and (position, span.base) in array.zero_extended:
+        old = needed[array][position]
+        needed[array][position] = (min(old[0], low), max(old[1], high))
+        return True
+    if demand.sweep.guard:
+        return False
+    raise _refusal(demand, box, (low, high), (first, last))
+
+
+def _refusal(
+    demand: _Demand, box: dict[Symbol, range], reached: tuple[int, int], held: tuple[int, int]
+) -> OutOfBounds:
+    span, too_low = demand.span, reached[0] < held[0]
+    index = add(span.base or 0, span.low if too_low else span.high)
+    loops = [
+        f"{i.name}_m={r[0]} to {i.name}_M={r[-1]}" for i, r in box.items() if i in index.symbols
+    ]
+    return OutOfBounds(
+        f"`{demand.array.name}` would be {'written' if demand.written else 'read'} at index "
+        f"{reached[0] if too_low else reached[1]} of its axis {demand.position}, which holds {held[0]} to "
+        f"{held[1]}. The index is `{show(index)}`{' for ' * bool(loops)}{', '.join(loops)}. "
+        "Change the index or the bounds, or make the field larger."
+    )
+
+
+def _addressable(array: Array, held: Memory) -> bool:
+    values, size = held.values, held.values.itemsize
+    if (
+        values.dtype != array.dtype
+        or values.strides[-1] != size
+        or any(s % size for s in values.strides)
+    ):
+        return not values.size
+    return held.address % ALIGNMENT == 0
+
+
+def _staged(array: Array, held: Memory, needed: list[tuple[int, int]]) -> Memory:
+    if tuple(needed) == held.limits and _addressable(array, held):
+        return held
+    dtype: Any = array.dtype
+    shape, halo = tuple(last + 1 for _, last in needed), tuple((-first, 0) for first, _ in needed)
+    storage = Storage(array.name, shape, halo, dtype, bool(array.zero_extended))
+    copy = Memory(storage.with_halo, storage.origin)
+    _part(copy, held)[...] = held.values
+    return copy
+
+
+def _part(whole: Memory, part: Memory) -> Any:
+    """The view of `whole` that has the indices of `part`."""
+    return whole.values[
+        tuple(slice(o + a, o + b + 1) for o, (a, b) in zip(whole.origin, part.limits, strict=True))
+    ]

@@ -1,0 +1,109 @@
+"""Fills a kernel's context and calls it: at once if the run is short, else in pieces."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stencilgen.ir.context import context_members
+from stencilgen.ir.evaluation import Memory, Scalars, integer
+from stencilgen.ir.expr import Array, Symbol
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Axis, Order
+
+_SHORT_RUN = 10**8  # Operations, for which one call into C cannot keep Ctrl-C waiting.
+_PIECE_SECONDS = 0.1
+
+_threads_started_in: set[int] = set()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    fp_faults: bool  # Whether a NaN or an infinity may have been made.
+
+
+class Executable:
+    """A scheduled kernel and its library. `exported` gives a function's name in there."""
+
+    def __init__(
+        self, kernel: Kernel, library: ctypes.CDLL, exported: Callable[[str], str]
+    ) -> None:
+        self.kernel, self._library = kernel, library
+        self._members = context_members(kernel)
+        types = [
+            ctypes.c_void_p
+            if isinstance(m, Array)
+            else ctypes.c_double
+            if m.dtype.kind == "f"
+            else ctypes.c_int64
+            for m in self._members
+        ]
+        self._slots = {member: f"m{i}" for i, member in enumerate(self._members)}
+        fields = list(zip(self._slots.values(), types, strict=True))
+        self._context_type = type("Context", (ctypes.Structure,), {"_fields_": fields})
+        self._functions = {}
+        for function in (f for f in kernel.functions if f.role != "stage"):
+            self._functions[function.name] = symbol = library[exported(function.name)]
+            symbol.argtypes = [ctypes.POINTER(self._context_type)] + [ctypes.c_int64] * len(
+                function.parameters
+            )
+            symbol.restype = None
+
+    def usable_threads(self, wanted: int | None) -> int:
+        """`wanted`, or what OpenMP would take. GNU OpenMP hangs if its threads are forked."""
+        forked = bool(_threads_started_in - {os.getpid()})
+        return 1 if forked else wanted or self._library.sg_max_threads()
+
+    def run(self, scalars: Scalars, memory: dict[Array, Memory], operations: int) -> Outcome:
+        if scalars[self.kernel.threads] > 1:
+            _threads_started_in.add(os.getpid())
+        context = self._context(scalars, memory)
+        if operations <= _SHORT_RUN:
+            self._functions[self.kernel.entry.name](context)
+        else:
+            self._run_in_pieces(context, scalars)
+        return Outcome(
+            self._read(context, self.kernel.status),
+            bool(self._read(context, self.kernel.fp_faults)),
+        )
+
+    def _read(self, context: Any, member: Symbol) -> int:
+        return getattr(context, self._slots[member]) if member in self._slots else 0
+
+    def _context(self, scalars: Scalars, memory: dict[Array, Memory]) -> Any:
+        values: dict[Symbol | Array, Any] = dict(scalars.items())
+        for array, held in memory.items():
+            values[array] = held.address
+            strides = (stride // held.values.itemsize for stride in held.values.strides)
+            values.update(zip(array.strides, strides, strict=False))
+            for (first, last), limits in zip(array.limits, held.limits, strict=True):
+                values[first], values[last] = limits
+        # What is left out belongs to the kernel: its status, and its temporaries.
+        return self._context_type(*(values.get(member, 0) for member in self._members))
+
+    def _run_in_pieces(self, context: Any, scalars: Scalars) -> None:
+        try:
+            self._functions["setup"](context)
+            for phase in self.kernel.phases:
+                if self._read(context, self.kernel.status):
+                    break
+                if phase.time is None:
+                    self._functions[phase.function](context)
+                else:
+                    self._run_steps(self._functions[phase.function], context, phase.time, scalars)
+        finally:
+            self._functions["teardown"](context)
+
+    def _run_steps(self, function: Any, context: Any, axis: Axis, scalars: Scalars) -> None:
+        """Come back to Python often enough for it to see a signal."""
+        steps = range(integer(axis.first, scalars), integer(axis.last, scalars) + 1)
+        steps, count = steps[:: -1 if axis.order is Order.BACKWARD else 1], 1
+        while steps and not self._read(context, self.kernel.status):
+            piece, steps = steps[:count], steps[count:]
+            started = time.perf_counter()
+            function(context, *sorted((piece[0], piece[-1])))
+            pace = _PIECE_SECONDS / max(time.perf_counter() - started, 1e-6)
+            count = max(1, int(count * min(pace, 8)))

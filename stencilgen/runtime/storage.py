@@ -1,0 +1,77 @@
+"""Zeroed memory for a field, laid out for SIMD and for the caches."""
+
+import contextlib
+import mmap
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencilgen.exceptions import OutOfMemory
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+_large_allocations = count()
+
+
+class Storage:
+    """An array and its halo. The first point of the domain lies on a 64-byte line.
+
+    With `aligned_rows`, so does the first point of every row.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        halo: tuple[tuple[int, ...], ...],
+        dtype: np.dtype[Any],
+        aligned_rows: bool,
+    ) -> None:
+        outer = [left + n + right for n, (left, right) in zip(shape, halo, strict=True)]
+        strides = _strides(outer, dtype.itemsize, aligned_rows)
+        self.origin = tuple(left for left, _ in halo)
+        size = strides[0] * outer[0] + ALIGNMENT
+        try:
+            block = _zeros(size)
+        except (OSError, MemoryError, OverflowError, ValueError):
+            raise OutOfMemory(
+                f"`{name}` needs {size / 2**30:.3g} GiB for shape {shape}, which is not available. "
+                "Use a smaller grid, or save fewer time levels."
+            ) from None
+        to_origin = sum(index * stride for index, stride in zip(self.origin, strides, strict=True))
+        start = -(block.ctypes.data + to_origin) % ALIGNMENT
+        self.with_halo: NDArray[Any] = np.ndarray(outer, dtype, block, start, strides)
+        inside = tuple(slice(left, left + n) for left, n in zip(self.origin, shape, strict=True))
+        self.domain = self.with_halo[inside]
+
+
+def _strides(shape: list[int], itemsize: int, aligned_rows: bool) -> list[int]:
+    """Padded so that neighbouring rows and planes do not share a set of the cache."""
+    strides = [itemsize]
+    for length in reversed(shape[1:]):
+        stride = strides[0] * length
+        if aligned_rows:
+            lines = -(-stride // ALIGNMENT)
+            clashes = lines % (8 if len(strides) == 1 else 2) == 0
+            stride = (lines + clashes) * ALIGNMENT
+        strides.insert(0, stride)
+    return strides
+
+
+def _zeros(size: int) -> NDArray[np.uint8]:
+    if size < 2 * _HUGE_PAGE:
+        return np.zeros(size, np.uint8)
+    # Fields start at different places in their pages, or they too would share cache sets.
+    skew = next(_large_allocations) % 16 * 69 * ALIGNMENT
+    pages = mmap.mmap(-1, size + skew, mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8, offset=skew)
+
+
+def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
+    copy = Storage("a table", values.shape, ((0, 0),) * values.ndim, values.dtype, False).domain
+    copy[...] = values
+    return copy

@@ -1,0 +1,106 @@
+"""What a run took, section by section."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class PerfKey(NamedTuple):
+    name: str
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class PerfEntry:
+    """The seconds that some work took, and the rates that follow.
+
+    `flops` are those of the optimised code. `traffic` is the least that must move to and from
+    memory: each time level of each field that a sweep reads or writes, once.
+    """
+
+    label: str
+    time: float
+    points: int
+    flops: int
+    traffic: int
+
+    def _rate(self, amount: int) -> float:
+        return amount / self.time / 1e9 if self.time else 0.0
+
+    @property
+    def gpointss(self) -> float:
+        return self._rate(self.points)
+
+    @property
+    def gflopss(self) -> float:
+        return self._rate(self.flops)
+
+    @property
+    def gbytess(self) -> float:
+        return self._rate(self.traffic)
+
+    @property
+    def oi(self) -> float:
+        """Operational intensity, in flops for each byte."""
+        return self.flops / self.traffic if self.traffic else 0.0
+
+    @property
+    def ops(self) -> int:
+        """Flops for each point."""
+        return self.flops // self.points if self.points else 0
+
+
+class PerformanceSummary(Mapping[PerfKey, PerfEntry]):
+    """The entries of `section0`, `section1`, ... and, as `total`, that of the whole call."""
+
+    def __init__(self, sections: list[PerfEntry], seconds: float, grid_points: int) -> None:
+        self._entries = {PerfKey(f"section{i}"): entry for i, entry in enumerate(sections)}
+        flops, traffic = sum(s.flops for s in sections), sum(s.traffic for s in sections)
+        self.total = PerfEntry("total", seconds, grid_points, flops, traffic)
+
+    def __getitem__(self, key: PerfKey | str) -> PerfEntry:
+        return self._entries[PerfKey(key) if isinstance(key, str) else key]
+
+    def __iter__(self) -> Iterator[PerfKey]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def globals(self) -> dict[str, PerfEntry]:
+        """`total` under Devito's names. The `-nosetup` ones count only time inside sections."""
+        total = self.total
+        inside = PerfEntry(
+            "total", sum(self.timings.values()), total.points, total.flops, total.traffic
+        )
+        return {
+            "vanilla": total,
+            "fdlike": total,
+            "vanilla-nosetup": inside,
+            "fdlike-nosetup": inside,
+        }
+
+    @property
+    def timings(self) -> dict[PerfKey, float]:
+        return {key: entry.time for key, entry in self.items()}
+
+    @property
+    def gflopss(self) -> dict[PerfKey, float]:
+        return {key: entry.gflopss for key, entry in self.items()}
+
+    @property
+    def oi(self) -> dict[PerfKey, float]:
+        return {key: entry.oi for key, entry in self.items()}
+
+    def __repr__(self) -> str:
+        rows = [(f"{key.name} {entry.label}", entry) for key, entry in self.items()] + [
+            ("total", self.total)
+        ]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"{'':{width}}  {'seconds':>9} {'GPts/s':>8} {'GFLOP/s':>8} {'GB/s':>8}"]
+        lines += [
+            f"{name:{width}}  {e.time:9.4f} {e.gpointss:8.3f} {e.gflopss:8.2f} {e.gbytess:8.2f}"
+            for name, e in rows
+        ]
+        return "\n".join(lines)

@@ -1,0 +1,139 @@
+"""Process-wide settings: `configuration`, `switchconfig` and the log."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ContextDecorator
+from dataclasses import dataclass
+from typing import Any
+
+from stencilgen.exceptions import InvalidArgument, suggestion
+
+PERF = 19  # Just under INFO, as in Devito.
+_LOG_LEVELS = {"DEBUG": 10, "PERF": PERF, "INFO": 20, "WARNING": 30, "ERROR": 40, "CRITICAL": 50}
+
+logger = logging.getLogger("stencilgen")
+
+
+@dataclass(frozen=True)
+class _Setting:
+    default: Any
+    variable: str | None = None
+    choices: tuple[Any, ...] | None = None
+
+
+_SETTINGS = {
+    "language": _Setting("openmp", "STENCILGEN_LANGUAGE", ("C", "openmp", "numpy")),
+    "platform": _Setting("cpu64", "STENCILGEN_PLATFORM", ("cpu64",)),
+    "compiler": _Setting(None, "STENCILGEN_COMPILER"),
+    "opt": _Setting("advanced"),
+    "cache-dir": _Setting(None, "STENCILGEN_CACHE_DIR"),
+    "log-level": _Setting("INFO", "STENCILGEN_LOGGING", tuple(_LOG_LEVELS)),
+    "nonfinite": _Setting("warn", "STENCILGEN_NONFINITE", ("warn", "error", "ignore")),
+    "mpi": _Setting(False, "STENCILGEN_MPI", (False, "0")),
+}
+# Devito's settings that steer machinery we do not have, with their defaults.
+_WITHOUT_EFFECT = {
+    "autopadding": False,
+    "autotuning": False,
+    "develop-mode": False,
+    "first-touch": False,
+    "opt-options": None,
+    "profiling": "basic",
+    "safe-math": False,
+}
+
+
+class Configuration(Mapping[str, Any]):
+    """The settings. A value set here wins over its `STENCILGEN_*` variable."""
+
+    def __init__(self) -> None:
+        self._chosen: dict[str, Any] = {}
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self._chosen:
+            return self._chosen[key]
+        if key in _WITHOUT_EFFECT:
+            return _WITHOUT_EFFECT[key]
+        setting = _SETTINGS[key]
+        if setting.variable and (value := os.environ.get(setting.variable)):
+            return _checked(key, value, setting.variable)
+        return setting.default
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in _WITHOUT_EFFECT:
+            log(PERF, f"The setting `{key}` has no effect in stencilgen")
+        elif key in _SETTINGS:
+            value = _checked(key, value, key)
+        else:
+            raise InvalidArgument(f"There is no setting `{key}`. {suggestion(key, self)}")
+        self._chosen[key] = value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_SETTINGS | _WITHOUT_EFFECT)
+
+    def __len__(self) -> int:
+        return len(_SETTINGS) + len(_WITHOUT_EFFECT)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+configuration = Configuration()
+
+
+def _checked(key: str, value: Any, source: str) -> Any:
+    choices = _SETTINGS[key].choices
+    if choices is None:
+        return value
+    for choice in choices:
+        if choice == value or str(choice).lower() == str(value).lower():
+            return choice
+    listed = ", ".join(map(repr, choices))
+    raise InvalidArgument(f"`{source}` cannot be {value!r}. The choices are: {listed}.")
+
+
+def resolve(key: str, argument: Any) -> Any:
+    """An argument where one is given, otherwise the setting of that name."""
+    return configuration[key] if argument is None else _checked(key, argument, key)
+
+
+class switchconfig(ContextDecorator):
+    """Change settings inside a `with` block or a decorated function.
+
+    Write `log_level` for the setting `log-level`. Nothing changes if `condition` is false.
+    """
+
+    def __init__(self, condition: bool = True, **settings: Any) -> None:
+        self._settings = {k.replace("_", "-"): v for k, v in settings.items() if condition}
+        self._saved: list[dict[str, Any]] = []
+
+    def __enter__(self) -> None:
+        self._saved.append(dict(configuration._chosen))
+        try:
+            for key, value in self._settings.items():
+                configuration[key] = value
+        except InvalidArgument:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        saved = self._saved.pop()
+        for key in self._settings:
+            if key in saved:
+                configuration._chosen[key] = saved[key]
+            else:
+                configuration._chosen.pop(key, None)
+
+
+def logs(level: int) -> bool:
+    """Whether messages of `level` are shown."""
+    return level >= _LOG_LEVELS[configuration["log-level"]]
+
+
+def log(level: int, message: str) -> None:
+    if logs(level):
+        logger.setLevel(logging.DEBUG)  # The setting has done the filtering.
+        if not logger.hasHandlers():
+            logger.addHandler(logging.StreamHandler())
+        logger.log(level, message)
