@@ -21,6 +21,7 @@ from stencilgen.passes.phases import split_phases
 from stencilgen.passes.precompute import precompute_fields
 from stencilgen.passes.sections import time_sections
 from stencilgen.passes.slots import wrap_time_slots
+from stencilgen.passes.stream import stream_rows
 from stencilgen.passes.subexpressions import name_subexpressions
 from stencilgen.passes.threads import share_among_threads
 from stencilgen.passes.tile import tile_sweeps
@@ -46,6 +47,7 @@ def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
         (outline_stages, True),
         (make_loops, True),
         (accumulate_reductions, True),
+        (stream_rows, optimise),
         (wrap_time_slots, True),
         (hoist_invariants, optimise),
         # Where the data lives.

@@ -5,11 +5,11 @@ u[time + 1, x] = u[time, x]    =>    t0 = time mod 2; t1 = (time + 1) mod 2; u[t
 
 from dataclasses import replace
 
-from stencilgen.ir.algebra import apply, rewrite, split_offset
+from stencilgen.ir.algebra import apply, split_offset
 from stencilgen.ir.expr import Access, Expr, Number, Symbol
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Callable, Expression, Node
-from stencilgen.ir.traversal import map_functions, transform, with_values
+from stencilgen.ir.traversal import map_functions, transform, with_accesses
 
 
 def wrap_time_slots(kernel: Kernel) -> Kernel:
@@ -19,8 +19,8 @@ def wrap_time_slots(kernel: Kernel) -> Kernel:
 def _wrapped(stage: Callable) -> Callable:
     names: dict[Expr, Symbol] = {}
 
-    def slotted(node: Expr) -> Expr:
-        if not isinstance(node, Access) or node.array.slots is None:
+    def slotted(node: Access) -> Access:
+        if node.array.slots is None:
             return node
         axis, count = node.array.slots
         level = node.indices[axis]
@@ -29,12 +29,6 @@ def _wrapped(stage: Callable) -> Callable:
             slot = names.setdefault(slot, Symbol("t0"))
         return Access(node.array, (*node.indices[:axis], slot, *node.indices[axis + 1 :]))
 
-    def statement(node: Node) -> list[Node]:
-        node = with_values(node, lambda value: rewrite(value, slotted))
-        if isinstance(node, Expression) and isinstance(target := slotted(node.target), Access):
-            return [replace(node, target=target)]
-        return [node]
-
-    body = transform(stage.body, Node, statement)
+    body = transform(stage.body, Node, lambda node: [with_accesses(node, slotted)])
     slots = sorted(names, key=lambda slot: split_offset(slot.args[0])[1])
     return replace(stage, body=(*(Expression(names[slot], slot) for slot in slots), *body))

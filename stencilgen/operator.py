@@ -73,7 +73,11 @@ class Operator(checks.Unpicklable):
         self._signature = Signature(self.name, self._program.catalogue)
         self._bounds = Bounds(self._program.kernel.entry.body)
         self._kernel = run_passes(self._program.kernel, self._target, options.optimise)
-        knobs = [self._kernel.threads, *(size for t in self._kernel.tilings for size in t.sizes)]
+        knobs = [
+            self._kernel.threads,
+            self._kernel.streaming,
+            *(size for t in self._kernel.tilings for size in t.sizes),
+        ]
         self._knobs = {k.name: k for k in knobs if k.name not in self._signature.meanings}
 
     @cached_property
@@ -136,9 +140,9 @@ class Operator(checks.Unpicklable):
         chosen = {}
         for keyword in [k for k in overrides if k not in self._signature.meanings]:
             if keyword in self._knobs:
-                chosen[self._knobs[keyword]] = checks.whole(
-                    overrides.pop(keyword), f"`{keyword}`", 1
-                )
+                knob = self._knobs[keyword]
+                least = 0 if knob is self._kernel.streaming else 1
+                chosen[knob] = checks.whole(overrides.pop(keyword), f"`{keyword}`", least)
             elif _DEVITO_TUNING.fullmatch(keyword):
                 log(PERF, f"`{keyword}={overrides.pop(keyword)}` has no effect in stencilgen")
         arguments = self._signature.bind(overrides, also=tuple(self._knobs))
@@ -157,6 +161,8 @@ class Operator(checks.Unpicklable):
             work = max((integer(tiling.points, scalars) for tiling in kernel.tilings), default=0)
             threads = tuning.thread_count(work, threads)
         scalars[kernel.threads] = threads
+        traffic = max((integer(s.points, scalars) * s.bytes for s in kernel.sections), default=0)
+        scalars[kernel.streaming] = int(tuning.should_stream(traffic))
         for tiling in kernel.tilings:
             scalars |= tuning.tile_sizes(tiling, scalars, threads)
         scalars |= {size: min(value, 2**40) for size, value in chosen.items()}

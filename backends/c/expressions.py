@@ -23,7 +23,7 @@ from stencilgen.ir.operations import COMPARISONS
 
 SPACE = "\xa0"  # Where a line must not be broken.
 
-_CHOICE, _OR, _AND, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(8)
+_CHOICE, _OR, _AND, _COMPARISON, SUM, _PRODUCT, _UNARY, _ATOM = range(8)
 _SUPPORTED = {"min", "max", "mod", "floordiv", "sign"}  # Defined in support.h.
 
 
@@ -64,7 +64,7 @@ class Speller:
                     else f" + {self(t, _PRODUCT)}"
                     for t in rest
                 )
-                return self(first, _SUM) + "".join(signed), _SUM
+                return self(first, SUM) + "".join(signed), SUM
             case Op("mul", (first, *rest)):
                 factors = "*".join(self(factor, _ATOM) for factor in rest)
                 if isinstance(first, Number) and first.value == -1:
@@ -85,7 +85,7 @@ class Speller:
             case Op("checked", args):
                 return f"sg_checked({', '.join(map(self, args))}, &{self(self.status)})", _ATOM
             case Op(name, (left, right)) if name in COMPARISONS:
-                return f"{self(left, _SUM)} {name} {self(right, _SUM)}", _COMPARISON
+                return f"{self(left, SUM)} {name} {self(right, SUM)}", _COMPARISON
             case Op(name, args):
                 return f"{function_name(name, node.dtype)}({', '.join(map(self, args))})", _ATOM
         raise AssertionError(f"{node} has no spelling in C")

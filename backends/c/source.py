@@ -7,7 +7,7 @@ from typing import Any
 
 import cgen
 
-from stencilgen.backends.c.expressions import SPACE, Speller, c_type, function_name
+from stencilgen.backends.c.expressions import SPACE, SUM, Speller, c_type, function_name
 from stencilgen.backends.names import Names, comment, identifier
 from stencilgen.ir.context import context_members, stack_arrays
 from stencilgen.ir.evaluation import integer
@@ -24,7 +24,9 @@ from stencilgen.ir.nodes import (
     Iteration,
     Node,
     Order,
+    Prefetch,
     Single,
+    StreamStore,
     Team,
     View,
 )
@@ -104,6 +106,7 @@ class _Wrapped(cgen.Generable):
 
     def generate(self, with_semicolon: bool = True) -> Iterator[str]:
         for line in self.inner.generate() if with_semicolon else self.inner.generate(False):
+            line = line.replace("int64_t ", f"int64_t{SPACE}")  # Keep a parameter with its type.
             pieces = textwrap.wrap(
                 line,
                 self.width,
@@ -125,8 +128,8 @@ class _Function:
     def _member(self, item: Array | Parameter) -> str:
         return f"ctx->{self.file.members(item, item.name)}"
 
-    def _inline(self, node: Expr) -> str:
-        return self.spell(node).replace(SPACE, " ")
+    def _inline(self, node: Expr, precedence: int = 0) -> str:
+        return self.spell(node, precedence).replace(SPACE, " ")
 
     def _declarator(self, item: Symbol | Array) -> Any:
         return cgen.Value(c_type(item.dtype), self.locals(item, item.name))
@@ -173,9 +176,10 @@ class _Function:
         if loop.order is Order.VECTOR:
             yield cgen.Pragma("omp simd")
         elif loop.order is Order.THREADS and not collapsed:
-            yield cgen.Pragma(f"omp for collapse({_shared_depth(loop)}) schedule(static)")
+            nested = _shared_depth(loop)
+            yield cgen.Pragma("omp for schedule(static)" + f" collapse({nested})" * (nested > 1))
         declarator, index = self._declarator(loop.index).inline(), self.spell(loop.index)
-        first, last = self._inline(loop.first), self._inline(loop.last)
+        first, last = self._inline(loop.first, SUM), self._inline(loop.last, SUM)
         if loop.order is Order.BACKWARD:
             control = (f"{declarator} = {last}", f"{index} >= {first}", f"{index}--")
         else:
@@ -212,6 +216,10 @@ class _Function:
                 declarator = self._declarator(local)
                 declarator = cgen.DeclSpecifier(declarator, "const") if constant else declarator
                 return cgen.Initializer(declarator, spell(value)) if value else declarator
+            case Prefetch(element):
+                return cgen.Statement(f"sg_prefetch(&{spell(element)})")
+            case StreamStore(target, source):
+                return cgen.Statement(f"sg_stream_line(&{spell(target)}, &{spell(source)})")
             case Call(name, args, support=True):
                 return cgen.Statement(f"sg_{name}({', '.join(f'&{spell(arg)}' for arg in args)})")
             case Call(name, args):

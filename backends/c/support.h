@@ -81,6 +81,45 @@ enum { SG_OUT_OF_MEMORY = -1, SG_LINE = 64, SG_PAGE = 4096, SG_HUGE_PAGE = 2 << 
 
 #define sg_aligned __builtin_assume_aligned
 
+#define sg_prefetch __builtin_prefetch
+
+#if defined(__AVX512F__)
+#define SG_VECTOR_BYTES 64
+#define sg_store_past_caches __builtin_ia32_movntps512
+#elif defined(__AVX__)
+#define SG_VECTOR_BYTES 32
+#define sg_store_past_caches __builtin_ia32_movntps256
+#else
+#define SG_VECTOR_BYTES 16
+#define sg_store_past_caches __builtin_ia32_movntps
+#endif
+typedef float sg_vector __attribute__((vector_size(SG_VECTOR_BYTES), may_alias));
+
+// Copies one aligned cache line, without first reading the line that it replaces.
+static inline void sg_stream_line(void *to, const void *from)
+{
+  for (int i = 0; i < SG_LINE/SG_VECTOR_BYTES; i++)
+  {
+#if defined(__clang__)
+    __builtin_nontemporal_store(((const sg_vector *)from)[i], (sg_vector *)to + i);
+#elif defined(__SSE2__)
+    sg_store_past_caches((float *)((sg_vector *)to + i), ((const sg_vector *)from)[i]);
+#else
+    ((sg_vector *)to)[i] = ((const sg_vector *)from)[i];
+#endif
+  }
+}
+
+// Makes streamed lines visible to the other threads.
+static inline void sg_finish_stores(void)
+{
+#if defined(__SSE2__)
+  __builtin_ia32_sfence();
+#else
+  __atomic_thread_fence(__ATOMIC_RELEASE);
+#endif
+}
+
 static inline void *sg_allocate(int64_t count, size_t size, int64_t *status)
 {
   void *block = NULL;

@@ -18,6 +18,7 @@ from stencilgen.ir.nodes import (
     Expression,
     Iteration,
     Order,
+    StreamStore,
     Sweep,
 )
 from stencilgen.ir.traversal import arrays_in, children
@@ -35,8 +36,9 @@ def interpret(kernel: Kernel, scalars: Scalars, memory: Mapping[Array, Memory]) 
             # NaN shows a read of something that was never written.
             values = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
             machine.memory[array] = Memory(values, (0,) * array.rank)
+    layout = {s: 0 for array in machine.memory for s in array.strides}  # Nothing here has strides.
     with np.errstate(all="ignore"):
-        machine.run(kernel.entry.body, {kernel.status: 0, kernel.threads: 1, **scalars})
+        machine.run(kernel.entry.body, {kernel.status: 0, kernel.threads: 1, **layout, **scalars})
     return machine.faults[0] if machine.faults else 0
 
 
@@ -56,6 +58,8 @@ class _Machine:
                     self.assign(node, scalars)
                 case Define(Symbol() as symbol, Expr() as value):
                     scalars[symbol] = self.value(value, scalars)
+                case StreamStore(target, source):
+                    self.line(target, scalars)[:] = self.line(source, scalars)
                 case Sweep():
                     self.sweep(node, scalars)
                 case Iteration(index, first, last, _, order, step):
@@ -88,6 +92,12 @@ class _Machine:
                 values[tuple(position)] = value
         else:
             scalars[target] = update(scalars[target], value) if update else value
+
+    def line(self, start: Access, scalars: Scalars) -> Any:
+        *row, column = Evaluator(scalars, self.memory).position(start)
+        return self.memory[start.array].values[
+            (*row, slice(column, column + 64 // start.dtype.itemsize))
+        ]
 
     def span(self, axis: Axis, scalars: Scalars) -> range:
         first, last = (int(self.value(bound, scalars)) for bound in (axis.first, axis.last))

@@ -49,6 +49,7 @@ class Kernel:
     sections: tuple[Section, ...] = ()
     tilings: tuple[Tiling, ...] = ()
     threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
+    streaming: Parameter = field(default_factory=lambda: Parameter("streaming"))
     status: Parameter = field(default_factory=lambda: Parameter("status"))
     fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
     timers: Array = field(default_factory=lambda: Array("timers", DOUBLE, 1))

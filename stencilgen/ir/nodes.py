@@ -137,6 +137,21 @@ class Call(Node):
 
 
 @dataclass(frozen=True)
+class Prefetch(Node):
+    """A hint that an element will soon be read. It may lie outside its array."""
+
+    element: Access
+
+
+@dataclass(frozen=True)
+class StreamStore(Node):
+    """Copies the 64 aligned bytes that start at `source` to `target`, bypassing the caches."""
+
+    target: Access
+    source: Access
+
+
+@dataclass(frozen=True)
 class Define(Node):
     """Declares a local scalar or object, or an array on the stack."""
 

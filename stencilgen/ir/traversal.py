@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from stencilgen.ir.algebra import rewrite
 from stencilgen.ir.expr import Access, Array, Expr, Symbol, walk
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import (
@@ -18,6 +19,8 @@ from stencilgen.ir.nodes import (
     Free,
     Iteration,
     Node,
+    Prefetch,
+    StreamStore,
     Sweep,
     Team,
 )
@@ -76,11 +79,14 @@ def map_values(kernel: Kernel, rule: Function[[Expr], Expr]) -> Kernel:
 
 
 def with_values(node: Node, rule: Function[[Expr], Expr]) -> Node:
-    """Rewrite what one statement computes: its value, its target's indices, or its test."""
+    """Rewrite what one statement computes: its value, the indices it writes at, or its test."""
+
+    def indexed(access: Access) -> Access:
+        return Access(access.array, tuple(map(rule, access.indices)))
+
     match node:
-        case Expression(Access(array, indices), value):
-            target = Access(array, tuple(map(rule, indices)))
-            return replace(node, target=target, value=rule(value))
+        case Expression(Access() as target, value):
+            return replace(node, target=indexed(target), value=rule(value))
         case Expression(_, value):
             return replace(node, value=rule(value))
         case Conditional(condition):
@@ -90,12 +96,25 @@ def with_values(node: Node, rule: Function[[Expr], Expr]) -> Node:
     return node
 
 
+def with_accesses(node: Node, rule: Function[[Access], Access]) -> Node:
+    """Rewrite every access of one statement, whether it is read or written."""
+
+    def inside(value: Any) -> Any:
+        return rewrite(value, lambda part: rule(part) if isinstance(part, Access) else part)
+
+    changed = {name: inside(value) for name, value in vars(node).items() if isinstance(value, Expr)}
+    holder: Any = node
+    return replace(holder, **changed)  # type: ignore[no-any-return]
+
+
 def expressions(node: Node) -> list[Expr]:
     """The expressions of one statement, without those of the statements it holds."""
     found: list[Expr | None] = []
     match node:
-        case Expression(target, value):
+        case Expression(target, value) | StreamStore(target, value):
             found = [value, target]
+        case Prefetch(element):
+            found = [element]
         case Sweep(_, axes, _, guard, points):
             found = [bound for axis in axes for bound in (axis.first, axis.last)]
             found += [guard, points.origin if points else None]
@@ -126,5 +145,6 @@ def arrays_in(body: Iterable[Node]) -> list[Array]:
 
 def arrays_written(body: Iterable[Node]) -> set[Array]:
     targets = [statement.target for statement in find(Expression, body)]
+    targets += [store.target for store in find(StreamStore, body)]
     targets += [a for call in find(Call, body) for a in call.args if isinstance(a, Access)]
     return {target.array for target in targets if isinstance(target, Access)}

@@ -1,9 +1,9 @@
 """Has the kernel test those indices that cannot be checked before it runs."""
 
-from stencilgen.ir.algebra import number, rewrite, split_offset
+from stencilgen.ir.algebra import number, split_offset
 from stencilgen.ir.expr import INT, Access, Array, Expr, Op, Symbol
-from stencilgen.ir.nodes import Body, Expression, Iteration, Node, Sweep
-from stencilgen.ir.traversal import arrays_written, find, transform, with_values
+from stencilgen.ir.nodes import Body, Iteration, Node, Sweep
+from stencilgen.ir.traversal import arrays_written, find, transform, with_accesses
 
 
 def check_dynamic_indices(body: Body) -> tuple[Body, tuple[Array, ...]]:
@@ -22,9 +22,7 @@ def check_dynamic_indices(body: Body) -> tuple[Body, tuple[Array, ...]]:
         return bool(arrays & written or (arrays and symbols & times))
 
     def protect(sweep: Sweep) -> list[Node]:
-        def checked(node: Expr) -> Expr:
-            if not isinstance(node, Access):
-                return node
+        def checked(node: Access) -> Access:
             array, indices = node.array, list(node.indices)
             for axis, index in enumerate(indices):
                 if is_dynamic(index, sweep.guard) and not array.slot_count(axis):
@@ -33,12 +31,6 @@ def check_dynamic_indices(body: Body) -> tuple[Body, tuple[Array, ...]]:
                     indices[axis] = Op("checked", (index, *array.limits[axis], code), INT)
             return Access(array, tuple(indices))
 
-        def statement(old: Expression) -> list[Node]:
-            target = rewrite(old.target, checked)
-            assert isinstance(target, Access)
-            return [Expression(target, rewrite(old.value, checked), old.update)]
-
-        (result,) = transform([sweep], Expression, statement)
-        return [with_values(result, lambda guard: rewrite(guard, checked))]
+        return list(transform([sweep], Node, lambda node: [with_accesses(node, checked)]))
 
     return transform(body, Sweep, protect), tuple(guarded)

@@ -9,7 +9,8 @@ from stencilgen.ir.expr import Symbol
 from stencilgen.ir.kernel import Tiling
 
 _POINTS_PER_THREAD = 8192  # With fewer in a step, waiting for each other costs more than it gains.
-_TILES_PER_THREAD = 4
+_THINNEST = 16  # A thinner tile reads too much of its neighbours.
+_SHORTEST_ROW = 4096  # The prefetchers need long runs.
 _VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
 
 
@@ -21,32 +22,34 @@ def tile_sizes(tiling: Tiling, scalars: Scalars, threads: int) -> dict[Symbol, i
     """Stream along the first axis, through a cross-section that stays in the level-2 cache."""
     extents = [max(integer(extent, scalars), 1) for extent in tiling.extents]
     sizes = list(extents)
-    room = cache_bytes() // 2 // max(tiling.depth, 1)
+    room = cache_bytes(2) // max(tiling.depth, 1)
     for axis in range(1, len(sizes)):
-        inner = math.prod(sizes[axis + 1 :])
-        sizes[axis] = _even_share(extents[axis], max(room // inner, 8))
-    if threads > 1:
-        tiles = math.prod(-(-extent // size) for extent, size in zip(extents, sizes, strict=True))
-        for axis, extent in enumerate(extents):
-            # Whole multiples of the team keep every thread busy to the end.
-            pieces = min(extent, threads // math.gcd(threads, tiles))
-            if sizes[axis] == extent:
-                sizes[axis], tiles = -(-extent // pieces), tiles * pieces
+        is_row = tiling.contiguous and axis == len(sizes) - 1
+        most = max(room // math.prod(sizes[axis + 1 :]), _SHORTEST_ROW if is_row else _THINNEST)
+        sizes[axis] = _pieces(extents[axis], _pieces(extents[axis], most))
+    # Each thread gets a slab of its own, or if those would be thin, several tiles.
+    sizes[0] = max(_pieces(extents[0], threads), min(extents[0], _THINNEST))
+    for axis, extent in enumerate(extents):
+        if (tiles := math.prod(map(_pieces, extents, sizes))) < threads:
+            sizes[axis] = _pieces(extent, _pieces(extent, sizes[axis]) * _pieces(threads, tiles))
     if tiling.contiguous and sizes[-1] < extents[-1]:
-        sizes[-1] = -(-sizes[-1] // _VECTOR) * _VECTOR
+        sizes[-1] = _pieces(sizes[-1], _VECTOR) * _VECTOR
     return dict(zip(tiling.sizes, sizes, strict=True))
 
 
-def _even_share(extent: int, most: int) -> int:
-    """The size of the fewest equal pieces that are no longer than `most`."""
-    return -(-extent // -(-extent // most))
+def should_stream(traffic: int) -> bool:
+    """Whether a sweep that moves so many bytes would push its own results out of the cache."""
+    return traffic > cache_bytes(3)
+
+
+def _pieces(length: int, size: int) -> int:
+    return -(-length // size)
 
 
 @cache
-def cache_bytes() -> int:
-    """The size of one core's level-2 cache."""
+def cache_bytes(level: int) -> int:
     try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip()
+        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").read_text().strip()
         return int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
     except (OSError, ValueError, LookupError):
-        return 1 << 20
+        return {2: 1 << 20, 3: 32 << 20}[level]
