@@ -67,7 +67,10 @@ def _fits_stack(array: Array, users: list[Callable], target: Target) -> bool:
         and math.prod(lengths) * array.dtype.itemsize <= target.stack_limit
     )
     # A stage is called once for each tile, so what tiles share cannot live in its frame.
-    return small and len(users) == 1 and (array.scope == "thread" or users[0].role != "stage")
+    if array.scope == "shared":
+        return small and len(users) == 1 and users[0].role != "stage"
+    teams = [team for team in find(Team, users) if array in arrays_in([team])]
+    return small and len(users) == 1 and len(teams) <= 1
 
 
 def _allocation(array: Array, threads: Expr | None, target: Target) -> Iterator[Node]:

@@ -18,7 +18,14 @@ _WIDEST = 72  # About the characters of code in one value.
 
 
 def name_subexpressions(kernel: Kernel) -> Kernel:
-    return map_nodes(kernel, Sweep, lambda sweep: [replace(sweep, body=_Namer(sweep).run())])
+    bodies: dict[object, tuple[Node, ...]] = {}  # Equal sweeps stay equal, and share a function.
+
+    def named(sweep: Sweep) -> list[Node]:
+        if (key := (sweep.body, frozenset(varying_in(sweep)))) not in bodies:
+            bodies[key] = _Namer(sweep).run()
+        return [replace(sweep, body=bodies[key])]
+
+    return map_nodes(kernel, Sweep, named)
 
 
 class _Namer:

@@ -1,16 +1,51 @@
 """A finite-difference compiler: from sympy equations to fast C."""
 
+from typing import Any as _Any
+
+from stencilgen.builtins.filling import assign, gaussian_smooth, initialize_function, smooth
 from stencilgen.builtins.reductions import inner, mmax, mmin, norm, sumall
+from stencilgen.dsl.boundaries import Dirichlet, Neumann, Robin
+from stencilgen.dsl.calculus import (
+    cross_derivative,
+    curl,
+    diag,
+    div,
+    first_derivative,
+    generic_derivative,
+    grad,
+    laplace,
+)
+from stencilgen.dsl.conditions import CondEq, ConditionalDimension, CondNe, Ge, Gt, Le, Lt, Ne
 from stencilgen.dsl.derivatives import Derivative, centered, left, right
-from stencilgen.dsl.dimensions import Dimension, SpaceDimension, TimeDimension
+from stencilgen.dsl.dimensions import (
+    DefaultDimension,
+    Dimension,
+    SpaceDimension,
+    SteppingDimension,
+    SubDimension,
+    TimeDimension,
+    dimensions,
+)
+from stencilgen.dsl.discrete import clear_cache
 from stencilgen.dsl.elementary import (
     Abs,
+    Conj,
     Heaviside,
+    Imag,
+    KroneckerDelta,
     Max,
     Min,
     Piecewise,
+    Real,
     acos,
     acosh,
+    acot,
+    acoth,
+    acsc,
+    acsch,
+    arg,
+    asec,
+    asech,
     asin,
     asinh,
     atan,
@@ -18,6 +53,7 @@ from stencilgen.dsl.elementary import (
     atanh,
     cbrt,
     ceiling,
+    conjugate,
     cos,
     cosh,
     cot,
@@ -30,9 +66,11 @@ from stencilgen.dsl.elementary import (
     floor,
     frac,
     gamma,
+    im,
     ln,
     log,
     loggamma,
+    re,
     root,
     sec,
     sech,
@@ -44,12 +82,26 @@ from stencilgen.dsl.elementary import (
     tan,
     tanh,
 )
-from stencilgen.dsl.equations import Eq, Inc
+from stencilgen.dsl.equations import Eq, Inc, ReduceMax, ReduceMin
 from stencilgen.dsl.fields import Buffer, Function, TimeFunction
 from stencilgen.dsl.grid import Grid
+from stencilgen.dsl.runge_kutta import runge_kutta
 from stencilgen.dsl.solve import solve
-from stencilgen.dsl.sparse import SparseFunction, SparseTimeFunction
-from stencilgen.dsl.symbols import Constant
+from stencilgen.dsl.sparse import (
+    PrecomputedSparseFunction,
+    PrecomputedSparseTimeFunction,
+    SparseFunction,
+    SparseTimeFunction,
+)
+from stencilgen.dsl.staggering import CELL, NODE
+from stencilgen.dsl.subdomains import Border, SubDomain, SubDomainSet
+from stencilgen.dsl.symbols import Constant, Spacing
+from stencilgen.dsl.tensors import (
+    TensorFunction,
+    TensorTimeFunction,
+    VectorFunction,
+    VectorTimeFunction,
+)
 from stencilgen.exceptions import (
     CompilationError,
     InvalidArgument,
@@ -61,24 +113,49 @@ from stencilgen.exceptions import (
     StencilgenError,
     Unsupported,
 )
+from stencilgen.missing import placeholder as _placeholder
 from stencilgen.operator import Operator
-from stencilgen.settings import configuration, switchconfig
+from stencilgen.settings import configuration, error, info, set_log_level, switchconfig, warning
 
 __version__ = "0.1.0"
 
 __all__ = [  # noqa: RUF022
-    # The language.
-    "Grid", "Dimension", "SpaceDimension", "TimeDimension",
-    "Function", "TimeFunction", "Buffer", "Constant", "SparseFunction", "SparseTimeFunction",
-    "Eq", "Inc", "solve", "Derivative", "left", "right", "centered",
+    # Grids and dimensions.
+    "Grid", "SubDomain", "SubDomainSet", "Border", "NODE", "CELL", "Spacing",
+    "Dimension", "SpaceDimension", "TimeDimension", "SteppingDimension", "DefaultDimension",
+    "SubDimension", "ConditionalDimension", "dimensions",
+    # Fields.
+    "Function", "TimeFunction", "Buffer", "Constant",
+    "VectorFunction", "VectorTimeFunction", "TensorFunction", "TensorTimeFunction",
+    "SparseFunction", "SparseTimeFunction",
+    "PrecomputedSparseFunction", "PrecomputedSparseTimeFunction",
+    "Dirichlet", "Neumann", "Robin",
+    # Equations and derivatives.
+    "Eq", "Inc", "ReduceMax", "ReduceMin", "solve", "runge_kutta",
+    "Lt", "Le", "Gt", "Ge", "Ne", "CondEq", "CondNe",
+    "Derivative", "left", "right", "centered", "div", "grad", "curl", "diag", "laplace",
+    "first_derivative", "generic_derivative", "cross_derivative",
     # Elementary functions.
-    "sin", "cos", "tan", "csc", "sec", "cot", "asin", "acos", "atan", "atan2",
-    "sinh", "cosh", "tanh", "csch", "sech", "coth", "asinh", "acosh", "atanh",
+    "sin", "cos", "tan", "csc", "sec", "cot",
+    "asin", "acos", "atan", "acsc", "asec", "acot", "atan2",
+    "sinh", "cosh", "tanh", "csch", "sech", "coth",
+    "asinh", "acosh", "atanh", "acsch", "asech", "acoth",
     "exp", "log", "ln", "sqrt", "cbrt", "root", "erf", "erfc", "gamma", "loggamma", "sinc",
-    "Abs", "sign", "Min", "Max", "floor", "ceiling", "frac", "Heaviside", "Piecewise",
+    "Abs", "sign", "Min", "Max", "floor", "ceiling", "frac",
+    "Heaviside", "KroneckerDelta", "Piecewise",
+    "re", "im", "conjugate", "arg", "Real", "Imag", "Conj",
     # Running.
-    "Operator", "configuration", "switchconfig", "norm", "inner", "sumall", "mmax", "mmin",
+    "Operator", "configuration", "switchconfig", "clear_cache",
+    "set_log_level", "info", "warning", "error",
+    "norm", "inner", "sumall", "mmax", "mmin",
+    "assign", "smooth", "gaussian_smooth", "initialize_function",
     # Errors.
     "StencilgenError", "InvalidArgument", "InvalidType", "InvalidOperator", "Unsupported",
     "OutOfBounds", "OutOfMemory", "NonFinite", "CompilationError",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> _Any:
+    if (stand_in := _placeholder(name)) is None:
+        raise AttributeError(f"module 'stencilgen' has no attribute '{name}'")
+    return stand_in

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 __all__ = [
     "CompilationError",
@@ -69,18 +69,21 @@ def reject_unknown(owner: str, given: Iterable[str], known: Iterable[str]) -> No
             raise InvalidType(f"{owner} has no argument `{name}`. {suggestion(name, known)}")
 
 
-def reject_extra(instance: object, extra: Iterable[str]) -> None:
+def keywords_of(kind: type) -> set[str]:
+    """The keywords that the constructors of a class and of its bases name."""
+    return {
+        parameter.name
+        for base in kind.__mro__
+        if "__init__" in vars(base)
+        for parameter in inspect.signature(vars(base)["__init__"]).parameters.values()
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    } - {"self"}
+
+
+def reject_extra(instance: object, extra: Collection[str]) -> None:
     """Raise for keywords that no constructor of `instance` took."""
     if extra:
-        known = [
-            parameter.name
-            for base in type(instance).__mro__
-            if "__init__" in vars(base)
-            for parameter in inspect.signature(vars(base)["__init__"]).parameters.values()
-            if parameter.name != "self" and parameter.name not in extra
-            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        ]
-        reject_unknown(type(instance).__name__, extra, set(known))
+        reject_unknown(type(instance).__name__, extra, keywords_of(type(instance)) - set(extra))
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,30 +12,22 @@ import numpy as np
 from stencilgen.backends.c.source import exported_name, generate
 from stencilgen.backends.c.toolchain import Compiler
 from stencilgen.dsl import checks
-from stencilgen.exceptions import (
-    InvalidArgument,
-    NonFinite,
-    OutOfBounds,
-    OutOfMemory,
-    reject_extra,
-    warn,
-)
+from stencilgen.exceptions import InvalidArgument, InvalidOperator, InvalidType, reject_extra
 from stencilgen.ir.evaluation import Memory, integer
 from stencilgen.ir.interpreter import interpret
-from stencilgen.ir.kernel import OUT_OF_MEMORY
 from stencilgen.ir.target import Target
-from stencilgen.lowering.arguments import Arguments, Signature
+from stencilgen.lowering.arguments import Arguments, Binding
 from stencilgen.lowering.program import lower
+from stencilgen.lowering.signature import Signature
 from stencilgen.options import parse_opt
 from stencilgen.passes.pipeline import run_passes
-from stencilgen.runtime import cache, tuning
+from stencilgen.runtime import cache, faults, tuning
 from stencilgen.runtime.bounds import Bounds
 from stencilgen.runtime.execution import Executable, Outcome
 from stencilgen.runtime.storage import aligned_copy
 from stencilgen.runtime.summary import PerfEntry, PerformanceSummary
 from stencilgen.settings import PERF, configuration, log, logs, resolve
 
-_MOST_THREADS = 1024
 _DEVITO_TUNING = re.compile(r"autotune|nthreads_nested|nthreads_nonaffine|\w+_blk\d+_size")
 _CONFIGURED: Any = object()
 
@@ -60,12 +52,21 @@ class Operator(checks.Unpicklable):
     ) -> None:
         reject_extra(self, extra)
         self.name = checks.name_of(name, "Operator")
-        options = parse_opt(configuration["opt"] if opt is _CONFIGURED else opt)
+        opt = configuration["opt"] if opt is _CONFIGURED else opt
+        options = parse_opt(opt)
         for key, value in (("platform", platform), ("mpi", None)):
             resolve(key, value)  # Refuses what we cannot run on.
         self._language, self._compiler = (
             resolve("language", language),
             resolve("compiler", compiler),
+        )
+        self._like_this = partial(
+            Operator,
+            name=name,
+            subs=subs,
+            opt=opt,
+            language=self._language,
+            compiler=self._compiler,
         )
         threaded = self._language == "openmp" if options.openmp is None else options.openmp
         self._target = Target(threaded=threaded)
@@ -73,11 +74,7 @@ class Operator(checks.Unpicklable):
         self._signature = Signature(self.name, self._program.catalogue)
         self._bounds = Bounds(self._program.kernel.entry.body)
         self._kernel = run_passes(self._program.kernel, self._target, options.optimise)
-        knobs = [
-            self._kernel.threads,
-            self._kernel.streaming,
-            *(size for t in self._kernel.tilings for size in t.sizes),
-        ]
+        knobs = tuning.knobs(self._kernel)
         self._knobs = {k.name: k for k in knobs if k.name not in self._signature.meanings}
 
     @cached_property
@@ -91,106 +88,177 @@ class Operator(checks.Unpicklable):
     def __repr__(self) -> str:
         return f"<Operator {self.name!r}>"
 
+    @property
+    def parameters(self) -> tuple[Any, ...]:
+        """The fields and scalars that a run reads or writes."""
+        catalogue = self._program.catalogue
+        return (*catalogue.arrays, *(s for s in catalogue.parameters if s.is_Symbol))
+
     @cached_property
     def _executable(self) -> Executable:
         library = cache.load(str(self), Compiler.find(self._compiler, self._target.threaded))
         return Executable(self._kernel, library, partial(exported_name, self._kernel))
 
+    @property
+    def cfunction(self) -> Any:
+        """The compiled entry point. Asking for it builds the Operator without running it."""
+        return self._executable.entry
+
     def arguments(self, /, **overrides: Any) -> dict[str, Any]:
         """The values that `apply` would run with, after all of its checks."""
-        arguments = self._bind(overrides)
+        _, arguments = self._bind(overrides)
         self._bounds.fit(arguments.scalars, arguments.memory)
         return arguments.named
 
     def apply(self, /, **overrides: Any) -> PerformanceSummary:
         """Run. Keywords give bounds, spacings, Constants, fields and arrays by their names."""
-        arguments = self._bind(overrides)
-        scalars, sections = arguments.scalars, self._kernel.sections
+        return self._logged(self._run(overrides))
+
+    __call__ = apply
+
+    def advance(
+        self,
+        n: int,
+        /,
+        callback: Callable[[int], Any] | None = None,
+        every: int = 1,
+        **overrides: Any,
+    ) -> PerformanceSummary:
+        """Take `n` time steps from where the fields stand; `u.latest` then holds the result.
+
+        After each `every` steps, `callback` gets the number taken so far. It may look at the
+        fields and change them, and it ends the run by returning True.
+        """
+        n, every = checks.whole(n, "The number of steps", 0), checks.whole(every, "`every`", 1)
+        if callback is not None and not callable(callback):
+            raise InvalidType(
+                f"`callback` must be a function of the steps taken, not {callback!r}."
+            )
+        steps = self._steps(n, overrides)
+        if callback is None:
+            return self._logged(self._run(overrides | steps(0, n)))
+        self.arguments(**overrides | steps(0, n))
+        before, loop, after = self._parts
+        summary = PerformanceSummary([], 0.0, 0, 0)
+        if before:
+            before._run(before._own(overrides))
+        for taken in range(0, n, every):
+            summary += loop._run(loop._own(overrides) | steps(taken, min(taken + every, n)))
+            if (
+                taken + every <= n
+                and (answer := callback(taken + every)) is not None
+                and _means_stop(answer)
+            ):
+                break
+        if after:
+            after._run(after._own(overrides))
+        return self._logged(summary)
+
+    def _steps(self, n: int, overrides: dict[str, Any]) -> Callable[[int, int], dict[str, int]]:
+        """A function from two counts of steps taken to the time bounds between them."""
+        if len(clocks := self._program.clocks) != 1:
+            raise InvalidOperator(
+                f"`advance` needs one time loop, and `{self.name}` has {len(clocks)}. Use `apply`."
+            )
+        clock, given = clocks[0], self._signature.resolve(self._own(overrides))
+        low, high = clock.dimension.symbolic_min, clock.dimension.symbolic_max
+        if low in given or high in given:
+            raise InvalidArgument(
+                f"`advance` works out `{low}` and `{high}` itself. To choose them, use `apply`."
+            )
+        binding = Binding(self._signature, given)
+        start = clock.next_step(
+            binding.fields, binding.default(low if clock.direction > 0 else high)
+        )
+
+        def bounds(taken: int, until: int) -> dict[str, int]:
+            ends = (
+                (start + taken, start + until - 1)
+                if clock.direction > 0
+                else (start - until + 1, start - taken)
+            )
+            return dict(zip((low.name, high.name), ends, strict=True))
+
+        if n and clock.is_askew(start, binding.fields):
+            self.arguments(**overrides | bounds(0, n))  # Nothing may change before all is checked.
+            clock.align(start, binding.fields)
+        return bounds
+
+    @cached_property
+    def _parts(self) -> tuple["Operator | None", "Operator", "Operator | None"]:
+        """What comes before the time loop, the loop, and what comes after."""
+        before, loop, after = self._program.around_time_loop()
+        if not before and not after:
+            return None, self, None
+        return (
+            self._like_this(before) if before else None,
+            self._like_this(loop),
+            self._like_this(after) if after else None,
+        )
+
+    def _own(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        known = (*self._signature.meanings, "nthreads")
+        return {name: value for name, value in overrides.items() if name in known}
+
+    def _bind(self, overrides: dict[str, Any]) -> tuple[Binding, Arguments]:
+        keywords, chosen = {}, {}
+        for name, value in overrides.items():
+            if name in self._knobs:
+                knob = self._knobs[name]
+                chosen[knob] = checks.whole(
+                    value, f"`{name}`", int(knob is not self._kernel.streaming)
+                )
+            elif name not in self._signature.meanings and _DEVITO_TUNING.fullmatch(name):
+                log(PERF, f"`{name}={value}` has no effect in stencilgen")
+            else:
+                keywords[name] = value
+        binding = Binding(self._signature, self._signature.resolve(keywords, tuple(self._knobs)))
+        arguments = binding.arguments()
+        if self._language != "numpy":
+            threads = self._executable.usable_threads if self._target.threaded else lambda _: 1
+            arguments.scalars |= tuning.tune(self._kernel, arguments.scalars, chosen, threads)
+            arguments.named |= {name: arguments.scalars[k] for name, k in self._knobs.items()}
+        return binding, arguments
+
+    def _run(self, overrides: dict[str, Any]) -> PerformanceSummary:
+        binding, arguments = self._bind(overrides)
+        scalars, sections, clocks = arguments.scalars, self._kernel.sections, self._program.clocks
         points = [integer(s.points, scalars) * integer(s.steps, scalars) for s in sections]
         timers = aligned_copy(np.zeros(len(sections)))
+        ranges = [clock.steps(scalars) for clock in clocks]
+        reached = {loop: steps[-1] for loop, steps in enumerate(ranges) if steps}
         with self._bounds.staging(scalars, arguments.memory) as memory:
-            if self._language == "numpy":
-                started = time.perf_counter()
-                outcome = Outcome(interpret(self._program.kernel, scalars, memory), fp_faults=True)
-            else:
-                operations = sum(
-                    n * (s.flops + s.bytes) for n, s in zip(points, sections, strict=True)
-                )
-                memory, started = (
-                    memory | {self._kernel.timers: Memory(timers, (0,))},
-                    time.perf_counter(),
-                )
-                outcome = self._executable.run(scalars, memory, operations)
+            started = time.perf_counter()
+            try:
+                if self._language == "numpy":
+                    outcome = Outcome(interpret(self._program.kernel, scalars, memory), True)
+                else:
+                    work = sum(
+                        n * (s.flops + s.bytes) for n, s in zip(points, sections, strict=True)
+                    )
+                    memory = memory | {self._kernel.timers: Memory(timers, (0,))}
+                    outcome = self._executable.run(scalars, memory, work, reached)
+            finally:
+                for loop, step in reached.items():
+                    clocks[loop].record(step, scalars, binding.fields)
             seconds = time.perf_counter() - started
-        self._report(outcome, arguments)
+        faults.raise_for_status(self.name, outcome.status, self._program.checked)
+        outputs = (item for item in arguments.memory.items() if item[0] in self._bounds.written)
+        faults.report_nonfinite(self.name, outputs, outcome.fp_faults, sum(points))
         entries = [
             PerfEntry(s.label, float(elapsed), n, n * s.flops, n * s.bytes)
             for s, n, elapsed in zip(sections, points, timers, strict=True)
         ]
         grid_points = max((n for n, s in zip(points, sections, strict=True) if s.dense), default=0)
-        summary = PerformanceSummary(entries, seconds, grid_points)
-        log(logging.INFO, f"Operator `{self.name}` ran in {seconds:.2f} s")
+        return PerformanceSummary(entries, seconds, grid_points, sum(map(len, ranges)))
+
+    def _logged(self, summary: PerformanceSummary) -> PerformanceSummary:
+        log(logging.INFO, f"Operator `{self.name}` ran in {summary.total.time:.2f} s")
         if logs(PERF):
             log(PERF, repr(summary))
         return summary
 
-    __call__ = apply
 
-    def _bind(self, overrides: dict[str, Any]) -> Arguments:
-        chosen = {}
-        for keyword in [k for k in overrides if k not in self._signature.meanings]:
-            if keyword in self._knobs:
-                knob = self._knobs[keyword]
-                least = 0 if knob is self._kernel.streaming else 1
-                chosen[knob] = checks.whole(overrides.pop(keyword), f"`{keyword}`", least)
-            elif _DEVITO_TUNING.fullmatch(keyword):
-                log(PERF, f"`{keyword}={overrides.pop(keyword)}` has no effect in stencilgen")
-        arguments = self._signature.bind(overrides, also=tuple(self._knobs))
-        if self._language != "numpy":
-            self._tune(arguments, chosen)
-        return arguments
-
-    def _tune(self, arguments: Arguments, chosen: dict[Any, int]) -> None:
-        """Add the number of threads and the tile sizes, unless the caller has `chosen` them."""
-        kernel, scalars = self._kernel, arguments.scalars
-        wanted = chosen.pop(kernel.threads, None)
-        if wanted and wanted > _MOST_THREADS:
-            raise InvalidArgument(f"`nthreads` can be at most {_MOST_THREADS}, not {wanted}.")
-        threads = self._executable.usable_threads(wanted) if self._target.threaded else 1
-        if not wanted:
-            work = max((integer(tiling.points, scalars) for tiling in kernel.tilings), default=0)
-            threads = tuning.thread_count(work, threads)
-        scalars[kernel.threads] = threads
-        traffic = max((integer(s.points, scalars) * s.bytes for s in kernel.sections), default=0)
-        scalars[kernel.streaming] = int(tuning.should_stream(traffic))
-        for tiling in kernel.tilings:
-            scalars |= tuning.tile_sizes(tiling, scalars, threads)
-        scalars |= {size: min(value, 2**40) for size, value in chosen.items()}
-        arguments.named |= {name: scalars[knob] for name, knob in self._knobs.items()}
-
-    def _report(self, outcome: Outcome, arguments: Arguments) -> None:
-        if outcome.status == OUT_OF_MEMORY:
-            raise OutOfMemory(
-                f"The Operator `{self.name}` could not allocate its temporaries, and has changed nothing. "
-                "Use a smaller grid, or `opt='noop'`, which needs none."
-            )
-        if outcome.status:
-            name = self._program.checked[outcome.status - 1].name
-            raise OutOfBounds(
-                f"An index computed during the run lay outside `{name}`. No other memory was touched, but "
-                f"what `{self.name}` wrote is not valid. Keep the index in range, with Min and Max if need be."
-            )
-        if outcome.fp_faults and (policy := configuration["nonfinite"]) != "ignore":
-            for array, held in arguments.memory.items():
-                if array in self._bounds.written and not _is_finite(held):
-                    message = (
-                        f"`{array.name}` holds NaN or infinity after `{self.name}`. "
-                        "Look for an unstable time step, or a division by zero."
-                    )
-                    if policy == "error":
-                        raise NonFinite(message)
-                    warn(message, RuntimeWarning)
-
-
-def _is_finite(held: Memory) -> bool:
-    return bool(np.isfinite(held.values.min(initial=0)) and np.isfinite(held.values.max(initial=0)))
+def _means_stop(answer: Any) -> bool:
+    """Only True itself does, so that a callback such as `lambda n: print(n)` or `plot` cannot."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

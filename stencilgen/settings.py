@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ContextDecorator
 from dataclasses import dataclass
 from typing import Any
@@ -137,3 +137,19 @@ def log(level: int, message: str) -> None:
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler())
         logger.log(level, message)
+
+
+def set_log_level(level: str, comm: Any = None) -> None:
+    """Show messages of this level and above: DEBUG, PERF, INFO, WARNING, ERROR or CRITICAL."""
+    configuration["log-level"] = level
+
+
+def _logging_at(level: int) -> Callable[..., None]:
+    def write(message: object, *values: object) -> None:
+        """Write a message to stencilgen's log, if the log level lets it through."""
+        log(level, str(message) % values if values else str(message))
+
+    return write
+
+
+info, warning, error = map(_logging_at, (logging.INFO, logging.WARNING, logging.ERROR))

@@ -24,15 +24,15 @@ from stencilgen.ir.operations import COMPARISONS
 SPACE = "\xa0"  # Where a line must not be broken.
 
 _CHOICE, _OR, _AND, _COMPARISON, SUM, _PRODUCT, _UNARY, _ATOM = range(8)
+_TYPES = {"float32": "float", "float64": "double", "bool": "int"}
+_TYPES |= {"complex64": "float _Complex", "complex128": "double _Complex"}
 _SUPPORTED = {"min", "max", "mod", "floordiv", "sign"}  # Defined in support.h.
 
 
 def c_type(dtype: Type) -> str:
     if isinstance(dtype, Opaque):
         return f"sg_{dtype.name}"
-    return {"float32": "float", "float64": "double", "bool": "int"}.get(
-        dtype.name, f"{dtype.name}_t"
-    )
+    return _TYPES.get(dtype.name, f"{dtype.name}_t")
 
 
 class Speller:
@@ -81,7 +81,12 @@ class Speller:
             case Op("or", tests):
                 return " || ".join(self(test, _COMPARISON) for test in tests), _OR
             case Op("select", (test, then, otherwise)):
-                return f"{self(test, _OR)} ? {self(then, _OR)} : {self(otherwise)}", _CHOICE
+                wide = "(int64_t)" * (
+                    isinstance(then, Number) and then.dtype == INT
+                )  # Else an int.
+                return f"{self(test, _OR)} ? {wide}{self(then, _OR)} : {self(otherwise)}", _CHOICE
+            case Op("real" | "imag" | "complex" as name, args):
+                return f"sg_{name}({', '.join(map(self, args))})", _ATOM
             case Op("checked", args):
                 return f"sg_checked({', '.join(map(self, args))}, &{self(self.status)})", _ATOM
             case Op(name, (left, right)) if name in COMPARISONS:

@@ -61,6 +61,11 @@ static inline int64_t sg_ifloordiv(int64_t a, int64_t b)
   return a/b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+// Complex values are only loaded and stored. All arithmetic is on their parts.
+#define sg_real(z) (__real__ (z))
+#define sg_imag(z) (__imag__ (z))
+#define sg_complex __builtin_complex
+
 static inline void sg_report(int64_t *status, int64_t code)
 {
   __atomic_store_n(status, code, __ATOMIC_RELAXED);

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.symbols import Constant
 from stencilgen.exceptions import InvalidArgument, InvalidType
 
@@ -69,6 +69,8 @@ def inner(f: DiscreteFunction, g: DiscreteFunction) -> Any:
 
 def _extreme(f: Any, caller: str, choose: Any) -> Any:
     values = _values(f, caller)
+    if values.dtype.kind == "c":
+        raise InvalidType(f"`{f.name}` is complex, so `{caller}` has no meaning. Use `norm`.")
     if not values.size:
         raise InvalidArgument(
             f"`{caller}` needs a field with at least one value, and `{f.name}` has none."

@@ -10,6 +10,8 @@ import sympy
 
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
 
+_INEXACT = ("float32", "float64", "complex64", "complex128")
+
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
     """None as nothing, a sequence as itself, and anything else as a tuple of one."""
@@ -32,7 +34,7 @@ def whole(value: Any, what: str, least: int | None = None) -> int:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     try:
-        number = operator.index(value)
+        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
     except TypeError:
         raise InvalidType(f"{what} must be an integer, not {value!r}.") from None
     if least is not None and number < least:
@@ -58,6 +60,8 @@ def expression(value: Any, what: str) -> Any:
         value = value.item()
     if isinstance(value, bool):
         value = int(value)
+    if isinstance(value, sympy.MatrixBase):
+        return value.as_immutable()
     try:
         return sympy.sympify(value, strict=True)
     except sympy.SympifyError:
@@ -73,11 +77,12 @@ def data_type(dtype: Any, what: str) -> type[np.generic]:
         found = np.dtype(dtype)
     except TypeError:
         raise InvalidType(f"The `dtype` of {what} is not a NumPy type: {dtype!r}.") from None
-    if found.kind not in "iu" and found.name not in ("float32", "float64"):
+    if found.kind not in "iu" and found.name not in _INEXACT:
         raise InvalidType(
-            f"The `dtype` of {what} cannot be {found.name}. Use float32, float64 or an integer type."
+            f"The `dtype` of {what} cannot be {found.name}. "
+            f"Use {', '.join(_INEXACT)} or an integer type."
         )
-    return found.type  # type: ignore[no-any-return]
+    return found.type
 
 
 class Unpicklable:

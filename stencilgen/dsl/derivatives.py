@@ -12,9 +12,16 @@ import sympy
 
 from stencilgen.differences import stencils
 from stencilgen.dsl import checks
-from stencilgen.dsl.differentiable import Differentiable, Located, lift, orders_in, rewrite
+from stencilgen.dsl.differentiable import (
+    Differentiable,
+    Located,
+    accesses_in,
+    lift,
+    orders_in,
+    rewrite,
+)
 from stencilgen.dsl.dimensions import Dimension, dimensions_in, displacement
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_unknown
 
 
 class Side(IntEnum):
@@ -73,6 +80,20 @@ def moved(expr: Any, dimension: Dimension, points: Any) -> Any:
     return rewrite(expr, rule) if points else expr
 
 
+def home_of(expr: Any) -> Any:
+    """The field on whose points a compound expression is sampled, or None.
+
+    As in Devito, one that changes in time comes first, and then the least staggered.
+    """
+    fields = [a.function for a in accesses_in(expr) if not a.is_Indexed]
+
+    def rank(field: Any) -> tuple[Any, ...]:
+        moves = [not place for d, place in field.place.items() if d.is_Space]
+        return not moves, not field.is_TimeFunction, moves.count(False), moves, not field.staggered
+
+    return min(fields, key=rank, default=None)
+
+
 class Derivative(Differentiable):
     """A finite difference of any expression.
 
@@ -91,6 +112,8 @@ class Derivative(Differentiable):
     def __new__(cls, expr: Any, *dimensions: Any, deriv_order: Any = None, **options: Any) -> Any:
         expr = lift(checks.expression(expr, "The operand of a Derivative"))
         orders = _orders(dimensions, deriv_order)
+        if expr.is_Matrix:
+            return expr.applyfunc(lambda e: cls(e, *orders, **options))
         if expr.is_number:
             return sympy.S.Zero if any(order for _, order in orders) else expr
         partials = tuple(Partial(d, order, _default_order(expr, d)) for d, order in orders)
@@ -110,6 +133,10 @@ class Derivative(Differentiable):
             return sympy.S.Zero
         return self._make(args, self.partials, self.transposed, self.default_order)
 
+    def of(self, operand: Any) -> Any:
+        """The same derivative of something else."""
+        return self.func(operand, *self.args[1:])
+
     def _hashable_content(self) -> tuple[Any, ...]:
         options = [(p.order, p.fd_order, p.side, p.x0) for p in self.partials]
         return (*self.args, *(p.dimension for p in self.partials), f"{options}{self.transposed}")
@@ -123,6 +150,8 @@ class Derivative(Differentiable):
         **extra: Any,
     ) -> Any:
         weights = extra.pop("w", weights)
+        if extra.pop("method", "FD") != "FD":
+            raise Unsupported("The only `method` of a derivative is 'FD'. Use a staggered grid.")
         reject_unknown("A derivative", extra, ("x0", "fd_order", "side", "weights", "deriv_order"))
         partials = list(self.partials)
         for i, order in enumerate(_each(fd_order, len(self.dims), "fd_order")):
@@ -171,6 +200,11 @@ class Derivative(Differentiable):
         return {p.dimension: p.dimension + p.x0 * p.dimension.spacing for p in placed}
 
     @property
+    def side(self) -> Side | None:
+        chosen = self.partials[0].side
+        return None if chosen is None else Side(chosen)
+
+    @property
     def weights(self) -> tuple[Any, ...] | None:
         return tuple(self.args[2]) or None
 
@@ -182,22 +216,31 @@ class Derivative(Differentiable):
     @cached_property
     def taps(self) -> tuple[Taps, ...]:
         """The one-dimensional stencils that make up this derivative, innermost first."""
-        found = []
+        found, home = [], home_of(self.args[0])
+        place = {} if home is None else home.place
         for i, partial in reversed(list(enumerate(self.partials))):
-            centre = partial.x0 or Fraction(0)
-            own = i < len(self.dims)
+            dimension, own = partial.dimension, i < len(self.dims)
+            centre = (
+                Fraction(0) if partial.x0 is None else partial.x0 - place.get(dimension.axis, 0)
+            )
             if own or centre:
                 scale = self.args[1][i] ** -partial.order if own else sympy.S.One
-                found.append(self._taps(partial, centre, scale, self.weights if own else None))
+                # Devito's two-point difference of a staggered field looks back, not ahead.
+                leans = dimension.is_Space and home is not None and bool(home.staggered)
+                found.append(
+                    self._taps(partial, centre, leans, scale, self.weights if own else None)
+                )
         return tuple(found)
 
-    def _taps(self, partial: Partial, centre: Fraction, scale: Any, weights: Any) -> Taps:
+    def _taps(
+        self, partial: Partial, centre: Fraction, leans: bool, scale: Any, weights: Any
+    ) -> Taps:
         if weights is None:
-            points = stencils.offsets(partial.order, partial.fd_order, centre, partial.side)
+            points = stencils.offsets(partial.order, partial.fd_order, centre, partial.side, leans)
             exact = stencils.weights(partial.order, points, centre)
             weights = [sympy.Rational(w.numerator, w.denominator) for w in exact]
         else:
-            points = stencils.window(len(weights), centre, partial.side or 0)
+            points = stencils.window(len(weights), centre, partial.side or 0, leans)
             if len(points) != len(weights):
                 raise InvalidArgument(
                     f"{self} has {len(weights)} `weights`, which do not lie evenly around its point. "
@@ -228,7 +271,8 @@ class Derivative(Differentiable):
         return self._expanded()._subs(old, new) if self._loses_its_axis(old, new) else None
 
     def _xreplace(self, rule: Any) -> tuple[Any, bool]:
-        if self not in rule and any(self._loses_its_axis(*pair) for pair in rule.items()):
+        pairs = rule.items() if isinstance(rule, dict) and self not in rule else ()
+        if any(self._loses_its_axis(*pair) for pair in pairs):
             return self._expanded()._xreplace(rule)[0], True
         return super()._xreplace(rule)  # type: ignore[no-any-return]
 

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from typing import Any
 
+import numpy as np
 import sympy
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.dimensions import Dimension, dimensions_in
+from stencilgen.dsl.dimensions import Dimension, as_fraction, dimensions_in
+from stencilgen.exceptions import InvalidArgument, Unsupported
 
 
 def nodes(expr: Any) -> Iterator[Any]:
@@ -88,9 +90,25 @@ class Differentiable(sympy.Expr):
         """The sum of the second derivatives in space."""
         return self.laplacian()
 
-    def laplacian(self, order: int | None = None) -> Any:
-        terms = [_derivative(self, (d, 2), fd_order=order) for d in self.space_dimensions]
-        return lift(sympy.Add(*terms))
+    def laplacian(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        return lift(sympy.Add(*self._along_each_axis(2, shift=shift, order=order, **options)))
+
+    def biharmonic(self, weight: Any = 1) -> Any:
+        """The Laplacian of `weight` times the Laplacian."""
+        return lift(self.laplace * weight).laplace
+
+    def div(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        """The sum of the first derivatives in space."""
+        return lift(sympy.Add(*self._along_each_axis(1, shift=shift, order=order, **options)))
+
+    def grad(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        from stencilgen.dsl.tensors import VectorFunction  # A vector is made of Differentiables.
+
+        return VectorFunction(self._along_each_axis(1, shift=shift, order=order, **options))
+
+    def _along_each_axis(self, count: int, **options: Any) -> list[Any]:
+        axes = enumerate(self.space_dimensions)
+        return [shifted_derivative(self, d, count, (i,), **options) for i, d in axes]
 
     @property
     def evaluate(self) -> Any:
@@ -127,10 +145,18 @@ class Located(Differentiable):
     __slots__ = ()
     function: Any
     is_Indexed = False
-    is_commutative = True
+    is_commutative = is_complex = is_symbol = _diff_wrt = True
     is_number = False
-    is_real = True
-    _diff_wrt = True
+
+    def _eval_is_real(self) -> bool | None:
+        return None if self.function.is_complex_valued else True
+
+    _eval_is_extended_real = _eval_is_real
+
+    @property
+    def cells(self) -> tuple[Any, ...]:
+        """The indices in points. Between the field's own points they are not whole."""
+        raise NotImplementedError
 
     @property
     def indices(self) -> tuple[Any, ...]:
@@ -141,13 +167,13 @@ class Located(Differentiable):
 
     def _is_unit(self, symbol: Any) -> bool:
         """Whether `symbol` is a spacing: in an index it means one point, whatever its value."""
-        return any(symbol in d.spacing.free_symbols for d in self.function.dimensions)
+        return any(d.unit == symbol for d in self.function.dimensions)
 
     def _eval_subs(self, old: Any, new: Any) -> Any:
-        return self if self._is_unit(old) and not new.free_symbols else None
+        return self if self._is_unit(old) else None
 
     def _xreplace(self, rule: Any) -> tuple[Any, bool]:
-        if self not in rule:
+        if isinstance(rule, dict) and self not in rule:
             rule = {old: new for old, new in rule.items() if not self._is_unit(old)}
         return super()._xreplace(rule)  # type: ignore[no-any-return]
 
@@ -155,13 +181,13 @@ class Located(Differentiable):
         return _derivative(self, by) if isinstance(by, Dimension) else sympy.S.Zero
 
     def _written(self, printer: Any, name: str) -> str:
-        indices = ", ".join(printer._print(index) for index in self.args)
+        indices = ", ".join(_dimension_first(printer, index) for index in self.args)
         return f"{name}[{indices}]" if self.is_Indexed else f"{name}({indices})"
 
     def _sympystr(self, printer: Any) -> str:
         return self._written(printer, self.function.name)
 
-    _sympyrepr = _sympystr
+    _sympyrepr = _lambdacode = _ccode = _sympystr
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = self._written(printer, printer._print(sympy.Symbol(self.function.name)))
@@ -173,6 +199,13 @@ class Located(Differentiable):
     def sort_key(self, order: Any = None) -> Any:
         indices = (len(self.args), tuple(index.sort_key(order) for index in self.args))
         return (4, 0, self.function.name), indices, sympy.S.One.sort_key(), sympy.S.One
+
+
+def _dimension_first(printer: Any, index: Any) -> Any:
+    if not index.is_Add:
+        return printer._print(index)
+    terms = sorted(index.as_ordered_terms(), key=lambda term: not isinstance(term, Dimension))
+    return printer._print_Add(sympy.Add._from_args(terms), order="none")
 
 
 def accesses_in(expr: Any) -> list[Located]:
@@ -205,6 +238,29 @@ def _derivative(expr: Any, *dimensions: Any, **options: Any) -> Any:
     return Derivative(expr, *dimensions, **options)
 
 
+def shifted_derivative(
+    expr: Any,
+    dimension: Dimension,
+    count: int,
+    term: tuple[int, ...],
+    shift: Any = None,
+    order: int | None = None,
+    method: str = "FD",
+    **options: Any,
+) -> Any:
+    """One term of a `div`, `grad` or the like. `term` picks its entry if `shift` has several."""
+    if method != "FD":
+        raise Unsupported(f"The `method` {method!r} is not available. Use a staggered grid.")
+    try:
+        for index in term[-np.ndim(shift) :] if np.ndim(shift) else ():
+            shift = shift[index]
+        distance = None if shift is None else sympy.Rational(as_fraction(shift))
+    except (IndexError, TypeError, ValueError):
+        raise InvalidArgument("`shift` must be a number, or have one for each term.") from None
+    x0 = None if distance is None else {dimension: dimension + distance * dimension.spacing}
+    return _derivative(expr, (dimension, count), fd_order=order, x0=x0, **options)
+
+
 def _shortcut(expr: Differentiable, name: str) -> Any:
     """The derivative that a name such as `dx`, `dt2`, `dyl` or `dx2dz` stands for."""
     by_name = {"t" if d.is_Time else d.root.name: d for d in expr.dimensions}
@@ -214,6 +270,10 @@ def _shortcut(expr: Differentiable, name: str) -> Any:
     if not by_name or not re.fullmatch(f"(?:{part})+", name):
         return None
     parts = re.findall(part, name)
+    if any(tail == "45" for _, tail in parts):
+        raise Unsupported(
+            f"The rotated derivative `{name}` is not available. Use a staggered grid."
+        )
     return _derivative(
         expr,
         *((by_name[axis], int(tail) if tail.isdigit() else 1) for axis, tail in parts),
@@ -286,7 +346,9 @@ def plain(expr: Any) -> Any:
 def _lifting(name: str) -> Callable[..., Any]:
     @wraps(getattr(sympy.Expr, name))
     def method(self: Differentiable, *args: Any, **options: Any) -> Any:
-        return lift(getattr(super(Differentiable, self), name)(*args, **options))
+        # Operands go in plain, since parts of sympy dispatch on their exact types.
+        owner = plain(self) if isinstance(self, _Lifted) else super(Differentiable, self)
+        return lift(getattr(owner, name)(*map(plain, args), **options))
 
     return method
 

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.symbols import Maximum, Minimum, Scalar, Size, Spacing
+from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Scalar, Size, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
 
 
@@ -22,6 +22,13 @@ class Dimension(Scalar):
         reject_extra(self, extra)
         what = f"The `spacing` of `{name}`"
         self.spacing = Spacing(f"h_{name}") if spacing is None else checks.expression(spacing, what)
+        if self.spacing.is_number:  # In an index, a number would be taken for a count of points.
+            self.spacing = Constant(f"h_{name}", self.spacing)
+        self.unit = self.spacing.as_coeff_Mul()[1]  # The symbol in the spacing.
+        if not self.unit.is_Symbol:
+            raise InvalidArgument(
+                f"{what} must be a number, or a multiple of one symbol or Constant."
+            )
         self._identity = (self.spacing,)
 
     @property
@@ -71,8 +78,17 @@ class TimeDimension(Dimension):
     is_Time = True
 
 
+class DefaultDimension(Dimension):
+    """A dimension that has `default_value` points unless a field says otherwise."""
+
+    def __init__(self, name: str, default_value: int = 0, **options: Any) -> None:
+        super().__init__(name, **options)
+        self.default_value = checks.whole(default_value, f"The `default_value` of `{name}`", 0)
+        self._identity = (self.spacing, self.default_value)
+
+
 class PointDimension(Dimension):
-    """Numbers the points of a sparse field. Fields of one name and size share it."""
+    """Numbers a sparse field's points or their axes. Those of one name and size are equal."""
 
     def __init__(self, name: str, count: int) -> None:
         super().__init__(name)
@@ -84,10 +100,10 @@ class DerivedDimension(Dimension):
 
     is_Derived = True
 
-    def __init__(self, name: str, parent: Dimension) -> None:
+    def __init__(self, name: str, parent: Dimension | None) -> None:
         if not isinstance(parent, Dimension):
             raise InvalidType(f"The `parent` of `{name}` must be a Dimension, not {parent!r}.")
-        self.parent, self.spacing = parent, parent.spacing
+        self.parent, self.spacing, self.unit = parent, parent.spacing, parent.unit
         self.is_Space, self.is_Time = parent.is_Space, parent.is_Time
         self._identity = (parent,)
 
@@ -156,6 +172,10 @@ class SubDimension(DerivedDimension):
         """All but so many points at each end."""
         return cls(name, parent, (thickness_left, thickness_right), local)
 
+    def fits(self, size: int) -> bool:
+        """Whether a parent of this size is thick enough. Any grid has an interior, if empty."""
+        return sum(t or 0 for t in self.thickness) <= size or self.thickness == (1, 1)
+
     def within(self, first: Any, last: Any) -> tuple[Any, Any]:
         """The ends of this part, when its parent runs from `first` to `last`."""
         match self.thickness:
@@ -180,6 +200,12 @@ class SubDimension(DerivedDimension):
         return self.symbolic_max - self.symbolic_min + 1
 
 
+def dimensions(names: str, n: int = 1) -> tuple[Dimension, ...]:
+    """A Dimension for each of the names between spaces; or `n` of them, numbered from 0."""
+    words = names.replace(",", " ").split() if n == 1 else [f"{names}{i}" for i in range(n)]
+    return tuple(map(Dimension, words))
+
+
 def dimensions_in(expr: Any) -> list[Dimension]:
     return sorted((s for s in expr.free_symbols if isinstance(s, Dimension)), key=str)
 
@@ -189,9 +215,8 @@ def in_points(index: Any, *owners: Dimension) -> Any:
     if index.is_Atom and isinstance(index, Dimension | sympy.Number):
         return index
     for dimension in (*dimensions_in(index), *owners):
-        factor, symbol = dimension.spacing.as_coeff_Mul()
-        if symbol.is_Symbol:
-            index = index.xreplace({symbol: 1 / factor})
+        if dimension.unit in index.free_symbols:
+            index = index.xreplace({dimension.unit: dimension.unit / dimension.spacing})
     return index
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.differentiable import lift
+from stencilgen.dsl.differentiable import lift, plain
 
 
 def _lifted(function: Any) -> Callable[..., Any]:
@@ -14,7 +14,7 @@ def _lifted(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **options: Any) -> Any:
         operands = (checks.expression(arg, f"An argument of `{name}`") for arg in args)
-        return lift(function(*operands, **options))
+        return lift(function(*map(plain, operands), **options))
 
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"`sympy.{name}`, with a result that can be differentiated."
@@ -34,4 +34,8 @@ Abs, sign, Min, Max = map(_lifted, (sympy.Abs, sympy.sign, sympy.Min, sympy.Max)
 floor, ceiling, frac = map(_lifted, (sympy.floor, sympy.ceiling, sympy.frac))
 erf, erfc, gamma, loggamma = map(_lifted, (sympy.erf, sympy.erfc, sympy.gamma, sympy.loggamma))
 sinc, Heaviside, Piecewise = map(_lifted, (sympy.sinc, sympy.Heaviside, sympy.Piecewise))
-ln = log
+acsc, asec, acot = map(_lifted, (sympy.acsc, sympy.asec, sympy.acot))
+acsch, asech, acoth = map(_lifted, (sympy.acsch, sympy.asech, sympy.acoth))
+re, im, conjugate, arg = map(_lifted, (sympy.re, sympy.im, sympy.conjugate, sympy.arg))
+KroneckerDelta = _lifted(sympy.KroneckerDelta)
+ln, Real, Imag, Conj = log, re, im, conjugate

@@ -1,4 +1,4 @@
-"""Eq and Inc: assignments, carried out at every point of their dimensions."""
+"""Equations: assignments, carried out at every point of their dimensions."""
 
 from __future__ import annotations
 
@@ -7,24 +7,26 @@ from typing import Any, Literal, Self
 import sympy
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.differentiable import evaluate, lift
+from stencilgen.dsl.differentiable import evaluate, fields_in, lift
 from stencilgen.dsl.dimensions import Dimension
-from stencilgen.dsl.subdomains import SubDomain
-from stencilgen.exceptions import InvalidType, reject_unknown
+from stencilgen.dsl.staggering import evaluated_for
+from stencilgen.dsl.subdomains import Region
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
 
 
 class Eq(sympy.Eq):
     """`lhs = rhs`, in a `subdomain` or everywhere, and also along any `implicit_dims`."""
 
     update: Literal["add", "min", "max"] | None = None
-    subdomain: SubDomain | None
+    is_Matrix = False
+    subdomain: Region | None
     implicit_dims: tuple[Dimension, ...]
 
     def __new__(
         cls,
         lhs: Any,
         rhs: Any = 0,
-        subdomain: SubDomain | None = None,
+        subdomain: Region | None = None,
         implicit_dims: Any = None,
         **extra: Any,
     ) -> Self:
@@ -33,19 +35,30 @@ class Eq(sympy.Eq):
         sides = (checks.expression(side, f"Each side of an {cls.__name__}") for side in (lhs, rhs))
         self: Self = sympy.Basic.__new__(cls, *map(lift, sides))
         self.subdomain, self.implicit_dims = subdomain, checks.as_tuple(implicit_dims)
-        if not isinstance(subdomain, SubDomain | None):
+        if not isinstance(subdomain, Region | None):
             raise InvalidType(
                 f"`subdomain` must be a SubDomain such as `grid.interior`, not {subdomain!r}."
             )
         if not all(isinstance(d, Dimension) for d in self.implicit_dims):
             raise InvalidType(f"`implicit_dims` must be Dimensions, unlike {implicit_dims!r}.")
+        self.components()  # Refuses sides that do not fit, at the line where they were written.
         return self
+
+    def components(self) -> list[Self]:
+        """The scalar equations that this one stands for."""
+        if not (self.lhs.is_Matrix or self.rhs.is_Matrix):
+            return [self]
+        return [self.func(*sides) for sides in component_pairs(self.lhs, self.rhs)]
 
     def func(self, lhs: Any, rhs: Any, **options: Any) -> Self:
         """The same kind of equation between other sides."""
         copy: Self = sympy.Basic.__new__(type(self), lift(lhs), lift(rhs))
-        vars(copy).update(vars(self), **{k: v for k, v in options.items() if k in vars(self)})
+        copy.__dict__ = vars(self) | {k: v for k, v in options.items() if k in vars(self)}
         return copy
+
+    def subs(self, *args: Any, **options: Any) -> Self:
+        sides = (lift(side).subs(*args, **options) for side in self.args)
+        return self.func(*sides)
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (*self.args, *vars(self).values())
@@ -53,7 +66,13 @@ class Eq(sympy.Eq):
     @property
     def evaluate(self) -> Self:
         """The same equation, with every derivative written out as a sum."""
-        return self.func(self.lhs, evaluate(self.rhs))
+        if self.lhs.is_Matrix:
+            values = self.rhs if self.rhs.is_Matrix else [self.rhs] * len(self.lhs)
+            entries = [
+                evaluate(evaluated_for(*pair)) for pair in zip(values, self.lhs, strict=True)
+            ]
+            return self.func(self.lhs, type(self.lhs)(*self.lhs.shape, entries))
+        return self.func(self.lhs, evaluate(evaluated_for(self.rhs, self.lhs)))
 
     def _eval_simplify(self, **options: Any) -> Self:
         return self.func(self.lhs, sympy.simplify(self.rhs, **options))
@@ -66,3 +85,48 @@ class Inc(Eq):
     """`lhs += rhs`. It sums over the dimensions that `lhs` lacks."""
 
     update = "add"
+
+
+class ReduceMax(Eq):
+    """`lhs = max(lhs, rhs)`, over the dimensions that `lhs` lacks."""
+
+    update = "max"
+
+
+class ReduceMin(Eq):
+    """`lhs = min(lhs, rhs)`, over the dimensions that `lhs` lacks."""
+
+    update = "min"
+
+
+class Equations(list[Eq]):
+    """A list of equations to which a single one can be added too."""
+
+    def __add__(self, other: Any) -> Equations:  # type: ignore[override]
+        return Equations([*self, *checks.as_tuple(other)])
+
+    def __radd__(self, other: Any) -> Equations:
+        return Equations([*checks.as_tuple(other), *self])
+
+
+def component_pairs(lhs: Any, rhs: Any) -> list[tuple[Any, Any]]:
+    """Each distinct entry of a left side with its value. A scalar value goes to all of them."""
+    if not (lhs.is_Matrix or rhs.is_Matrix):
+        return [(lhs, rhs)]
+    if rhs.is_Matrix and (not lhs.is_Matrix or lhs.shape != rhs.shape):
+        shape = lhs.shape if lhs.is_Matrix else "()"
+        raise InvalidArgument(
+            f"`{lhs}` has shape {shape}, and cannot take a value of shape {rhs.shape}."
+        )
+    values = {sympy.S.Zero: sympy.S.Zero} if rhs.is_Matrix else {}
+    for entry, value in zip(lhs, rhs if rhs.is_Matrix else [rhs] * len(lhs), strict=True):
+        known = values.setdefault(entry, value)
+        if known != value and sympy.expand(known - value) != 0:
+            whole = next((f.whole[0] for f in fields_in(lhs) if f.whole), lhs)
+            kind = "diagonal" if entry == 0 else "symmetric"
+            raise InvalidArgument(
+                f"`{whole}` is {kind}, and its value is not: `{entry}` would be both `{known}` and "
+                f"`{value}`. Make it with `{kind}=False`, or give it a {kind} value; "
+                "`transpose(inner=False)` transposes without mirroring derivatives."
+            )
+    return [(lift(entry), lift(value)) for entry, value in values.items() if entry != 0]

@@ -1,200 +1,36 @@
-"""Function and TimeFunction: sympy expressions that own an array."""
+"""Function and TimeFunction: fields with a value at every point of their dimensions."""
 
 from __future__ import annotations
 
-import gc
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import sympy
-from numpy.typing import NDArray
 
 from stencilgen.dsl import checks
+from stencilgen.dsl.boundaries import read_boundaries
 from stencilgen.dsl.derivatives import Derivative, moved
-from stencilgen.dsl.differentiable import Located
-from stencilgen.dsl.dimensions import Dimension, displacement
+from stencilgen.dsl.differentiable import lift
+from stencilgen.dsl.dimensions import DefaultDimension, Dimension, displacement
+from stencilgen.dsl.discrete import DiscreteFunction, Timed
 from stencilgen.dsl.grid import Grid
-from stencilgen.dsl.symbols import serial_numbers
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
-from stencilgen.runtime.storage import Storage
+from stencilgen.dsl.staggering import read_staggering
+from stencilgen.dsl.subdomains import SubDomain
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
+from stencilgen.settings import PERF, log
 
-_COLLECT_AFTER = 256 << 20  # Bytes allocated between two searches for dead fields.
-
-
-class DiscreteFunction(checks.Unpicklable, Located):
-    """What all fields share. `f` and a moved copy such as `f.forward` share their state."""
-
-    _allocated_since_collection = 0
-    _iterable = False
-    __iter__ = None  # Else Python would iterate with `__getitem__`, and never stop.
-
-    def __new__(cls, *args: Any, **_: Any) -> Self:
-        return sympy.Expr.__new__(cls)  # type: ignore[no-any-return]
-
-    def __init__(
-        self,
-        name: str,
-        grid: Grid | None,
-        dimensions: tuple[Dimension, ...],
-        shape: tuple[int, ...],
-        dtype: Any,
-        space_order: int,
-    ) -> None:
-        self.function, self.name, self.serial = self, name, next(serial_numbers)
-        self._grid, self._dimensions, self.shape = grid, dimensions, shape
-        if dtype is None:
-            dtype = np.float32 if grid is None else grid.dtype
-        self.dtype = checks.data_type(dtype, f"`{name}`")
-        self._space_order = checks.whole(space_order, f"The `space_order` of `{name}`", 0)
-        self._time_order = 0
-        self.halo = tuple((self._space_order * d.is_Space,) * 2 for d in dimensions)
-        self._args = dimensions
-
-    def func(self, *indices: Any) -> Self:
-        """The field at other indices."""
-        if indices == self.function.args:
-            return self.function  # type: ignore[no-any-return]
-        copy: Self = sympy.Expr.__new__(type(self), *self._checked(indices))
-        copy.__dict__ = self.__dict__
-        return copy
-
-    def _checked(self, indices: tuple[Any, ...]) -> list[Any]:
-        if len(indices) != self.ndim:
-            raise InvalidArgument(
-                f"`{self.name}` takes an index for each of {self.dimensions}, not {len(indices)}."
-            )
-        what = f"An index of `{self.name}` (slices belong on `{self.name}.data`)"
-        return [checks.expression(index, what) for index in indices]
-
-    def __getitem__(self, indices: Any) -> Indexed:
-        indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
-        return Indexed(self.function, *self._checked(indices))
-
-    @property
-    def indexed(self) -> Self:
-        return self.function  # type: ignore[no-any-return]
-
-    @property
-    def dimensions(self) -> tuple[Dimension, ...]:
-        return self._dimensions
-
-    @property
-    def grid(self) -> Any:
-        return self._grid
-
-    @property
-    def space_order(self) -> int:
-        return self._space_order
-
-    @property
-    def time_order(self) -> int:
-        return self._time_order
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def shape_with_halo(self) -> tuple[int, ...]:
-        return tuple(n + sum(sides) for n, sides in zip(self.shape, self.halo, strict=True))
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def ring(self) -> tuple[int, int] | None:
-        """The position and length of the axis that holds a ring of time levels."""
-        return next(
-            ((i, self.shape[i]) for i, d in enumerate(self.dimensions) if d.is_Stepping), None
-        )
-
-    @cached_property
-    def storage(self) -> Storage:
-        """The memory, allocated and zeroed when first asked for."""
-        _collect_before_allocating(math.prod(self.shape_with_halo) * np.dtype(self.dtype).itemsize)
-        aligned_rows = self.dimensions[-1].is_Space
-        return Storage(self.name, self.shape, self.halo, np.dtype(self.dtype), aligned_rows)
-
-    @property
-    def data(self) -> NDArray[Any]:
-        """The values in the domain, as a NumPy view."""
-        return self.storage.domain.view()
-
-    @data.setter
-    def data(self, values: Any) -> None:
-        self.storage.domain[...] = values  # Python assigns after `f.data *= 2`, too.
-
-    @property
-    def data_with_halo(self) -> NDArray[Any]:
-        return self.storage.with_halo.view()
-
-    @data_with_halo.setter
-    def data_with_halo(self, values: Any) -> None:
-        self.storage.with_halo[...] = values
-
-    def along_extra_dimension(self) -> list[Self]:
-        """The field at each index of its one dimension that is neither space nor time."""
-        extra = [i for i, d in enumerate(self.dimensions) if not (d.is_Space or d.is_Time)]
-        if len(extra) != 1:
-            raise InvalidArgument(
-                f"As `weights`, `{self.name}` needs one dimension that numbers them."
-            )
-        (i,) = extra
-        return [self.subs(self.dimensions[i], k) for k in range(self.shape[i])]
-
-    def _expanded(self) -> Any:
-        """Between its points, a field is interpolated."""
-        for position, (index, own) in enumerate(zip(self.args, self.dimensions, strict=True)):
-            found = displacement(index, own)
-            if found and (fraction := found[1] % 1):
-                dimension = found[0]
-                indices = list(self.args)
-                indices[position] = dimension + math.floor(found[1]) * dimension.spacing
-                x0 = dimension + sympy.Rational(fraction) * dimension.spacing
-                return Derivative(self.func(*indices), (dimension, 0), fd_order=2, x0=x0)
-        return None
-
-
-def _collect_before_allocating(size: int) -> None:
-    """sympy's caches keep dead fields alive, so empty them before taking much more memory."""
-    DiscreteFunction._allocated_since_collection += size
-    if DiscreteFunction._allocated_since_collection > _COLLECT_AFTER:
-        DiscreteFunction._allocated_since_collection = 0
-        sympy.core.cache.clear_cache()
-        gc.collect()
-
-
-class Indexed(Located):
-    """One element of a field's array, as in `f[x + 1, 0]`."""
-
-    is_Indexed = True
-
-    def __new__(cls, function: DiscreteFunction, *indices: Any) -> Self:
-        self: Self = sympy.Expr.__new__(cls, *indices)
-        self.function = function
-        return self
-
-    def func(self, *indices: Any) -> Indexed:
-        return Indexed(self.function, *indices)
-
-    @property
-    def name(self) -> str:
-        return self.function.name  # type: ignore[no-any-return]
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return Indexed, (self.function, *self.args)
+_AVERAGES = ("arithmetic", "harmonic", "safe_harmonic")
+_HINTS = ("allocator", "first_touch", "is_transient", "padding", "parameter")  # Change no number.
 
 
 def layout(
     name: str, grid: Any, dimensions: Any, shape: Any, known: dict[Dimension, int] | None = None
 ) -> tuple[tuple[Dimension, ...], tuple[int, ...]]:
     """A field's dimensions and shape. What is not given comes from the grid, or is `known`."""
-    if grid is not None and not isinstance(grid, Grid):
-        raise InvalidType(f"The `grid` of `{name}` must be a Grid, not {grid!r}.")
+    if not isinstance(grid, Grid | SubDomain | None):
+        raise InvalidType(f"The `grid` of `{name}` must be a Grid or a SubDomain, not {grid!r}.")
     sizes = dict(known or {})
     if grid is not None:
         sizes |= zip(grid.dimensions, grid.shape, strict=True)
@@ -206,10 +42,9 @@ def layout(
     if len(set(dimensions)) != len(dimensions):
         raise InvalidArgument(f"The `dimensions` of `{name}` must differ, unlike {dimensions}.")
     if shape is None:
+        sizes |= {d: d.default_value for d in dimensions if isinstance(d, DefaultDimension)}
         if missing := [d for d in dimensions if d not in sizes]:
-            raise InvalidType(
-                f"`{name}` needs a `shape`, since the size of `{missing[0]}` is not known."
-            )
+            raise InvalidType(f"`{name}` needs a `shape`: the size of `{missing[0]}` is not known.")
         return dimensions, tuple(sizes[d] for d in dimensions)
     shape = tuple(checks.whole(n, f"The `shape` of `{name}`", 0) for n in checks.as_tuple(shape))
     if len(shape) != len(dimensions):
@@ -226,24 +61,85 @@ def layout(
 
 
 class Function(DiscreteFunction):
-    """A field on a `grid`, or on `dimensions` and a `shape` of its own.
+    """A field on a `grid` or a subdomain, or on `dimensions` and a `shape` of its own.
 
-    `space_order` is the order of its derivatives in space, and the width of its halo.
+    `space_order` is the order of its derivatives in space, and the width of its halo; give
+    (order, left, right) to set them apart. `staggered` moves it half a cell along some
+    dimensions. Where it is needed between its points, it is averaged by `avg_mode` over
+    `interp_order` points. `bc` declares its boundary conditions. `initializer` is an array, or
+    a function that fills `data_with_halo`.
     """
 
     def __init__(
         self,
         name: str | None = None,
-        grid: Grid | None = None,
-        space_order: int = 1,
+        grid: Grid | SubDomain | None = None,
+        space_order: Any = 1,
         dimensions: Any = None,
         shape: Any = None,
         dtype: Any = None,
+        staggered: Any = None,
+        avg_mode: str = "arithmetic",
+        interp_order: int = 2,
+        bc: Any = None,
+        initializer: Any = None,
+        coefficients: str = "taylor",
         **extra: Any,
     ) -> None:
+        for hint in extra.keys() & _HINTS:
+            log(PERF, f"`{hint}={extra.pop(hint)}` has no effect in stencilgen")
         reject_extra(self, extra)
         name = checks.name_of(name, type(self).__name__)
-        super().__init__(name, grid, *layout(name, grid, dimensions, shape), dtype, space_order)
+        if coefficients not in ("taylor", "standard"):
+            raise Unsupported(f"`{name}` has Taylor `coefficients`. Give a derivative `weights=`.")
+        if avg_mode not in _AVERAGES:
+            raise InvalidArgument(
+                f"The `avg_mode` of `{name}` is one of {_AVERAGES}, not {avg_mode!r}."
+            )
+        dimensions, shape = layout(name, grid, dimensions, shape)
+        staggered = read_staggering(staggered, dimensions, name)
+        super().__init__(name, grid, dimensions, shape, dtype, space_order, initializer, staggered)
+        self.avg_mode = avg_mode
+        self.interp_order = checks.whole(interp_order, f"The `interp_order` of `{name}`", 1)
+        self.boundaries = read_boundaries(bc, dimensions, grid, name)
+
+    def _expanded(self) -> Any:
+        """Between its points, a field is averaged."""
+        below, x0 = self, {}
+        for cell, half in zip(self.cells, self._halves, strict=True):
+            if (found := displacement(cell)) and (part := sympy.Rational(found[1] % 1)):
+                dimension = found[0]
+                below = moved(below, dimension, -part)
+                x0[dimension] = dimension + (half + part) * dimension.spacing
+        if not x0:
+            return None
+
+        def mean(value: Any) -> Any:
+            return Derivative(value, *((d, 0) for d in x0), fd_order=self.interp_order, x0=x0)
+
+        def inverse(value: Any) -> Any:
+            if self.avg_mode == "harmonic":
+                return 1 / value
+            tiny = float(np.finfo(np.result_type(self.dtype, np.float32)).resolution) ** 2
+            return sympy.Piecewise((0, (value < tiny) | (below < tiny)), (1 / value, True))
+
+        return mean(below) if self.avg_mode == "arithmetic" else lift(inverse(mean(inverse(below))))
+
+    def _neighbours(self, p: int | None, dims: Any) -> list[Any]:
+        halo = dict(zip(self.dimensions, self.halo, strict=True))
+        found = []
+        for d in checks.as_tuple(dims) or self.space_dimensions:
+            left, right = halo[d] if p is None else (math.ceil(p / 2), p // 2)
+            found += [moved(self, d, k) for k in range(-left, right)]
+        return found
+
+    def sum(self, p: int | None = None, dims: Any = None) -> Any:
+        """The sum of `p` values around each point, along each of `dims`; by default, the halo's."""
+        return lift(sympy.Add(*self._neighbours(p, dims)))
+
+    def avg(self, p: int | None = None, dims: Any = None) -> Any:
+        """`sum`, divided by the number of distinct points."""
+        return self.sum(p, dims) / len(set(self._neighbours(p, dims)))
 
 
 @dataclass(frozen=True)
@@ -253,33 +149,20 @@ class Buffer:
     value: int
 
 
-class Timed:
-    """What a field with a time dimension can do."""
-
-    time_dim: Dimension
-
-    @property
-    def forward(self) -> Any:
-        """The field one step later."""
-        return moved(self, self.time_dim, 1)
-
-    @property
-    def backward(self) -> Any:
-        """The field one step earlier."""
-        return moved(self, self.time_dim, -1)
-
-
 class TimeFunction(Timed, Function):
     """A field that changes in time.
 
     It keeps `time_order + 1` levels in a ring, in which step n is at index n modulo the
-    length. `save=n` keeps all of n levels instead, and `save=Buffer(n)` a ring of n.
+    length. `save=n` keeps all of n levels instead, and `save=Buffer(n)` a ring of n. With a
+    ConditionalDimension as its `time_dim`, it keeps only some of the steps.
     """
+
+    is_TimeFunction = True
 
     def __init__(
         self,
         name: str | None = None,
-        grid: Grid | None = None,
+        grid: Grid | SubDomain | None = None,
         time_order: int = 1,
         save: int | Buffer | None = None,
         time_dim: Dimension | None = None,
@@ -289,24 +172,25 @@ class TimeFunction(Timed, Function):
     ) -> None:
         name = checks.name_of(name, type(self).__name__)
         time_order = checks.whole(time_order, f"The `time_order` of `{name}`", 0)
-        levels = (
-            save.value if isinstance(save, Buffer) else time_order + 1 if save is None else save
+        levels = save.value if isinstance(save, Buffer) else save
+        levels = checks.whole(
+            time_order + 1 if save is None else levels, f"The `save` of `{name}`", 1
         )
-        levels = checks.whole(levels, f"The `save` of `{name}`", 1)
         given = (d for d in checks.as_tuple(dimensions) if getattr(d, "is_Time", False))
         time_dim = next(given, time_dim)
-        if time_dim is None and isinstance(grid, Grid):
+        if time_dim is None and isinstance(grid, Grid | SubDomain):
             time_dim = grid.stepping_dim if isinstance(save, Buffer | None) else grid.time_dim
+        self._wraps = isinstance(save, Buffer) or (save is None and shape is None)
         known = None if time_dim is None else {time_dim: levels}
         dimensions, shape = layout(name, grid, dimensions, shape, known)
-        if (
-            not isinstance(time_dim, Dimension)
-            or not time_dim.is_Time
-            or time_dim not in dimensions
-        ):
+        if not (isinstance(time_dim, Dimension) and time_dim.is_Time and time_dim in dimensions):
             raise InvalidArgument(f"`{name}` needs a time dimension, such as `grid.stepping_dim`.")
         super().__init__(name, grid, dimensions=dimensions, shape=shape, **options)
         self.time_dim, self.save, self._time_order = time_dim, save, time_order
-        self.time_size = shape[dimensions.index(time_dim)]
         if self.time_size < 1 or (save is not None and self.time_size != levels):
             raise InvalidArgument(f"The `shape` of `{name}` must have {levels} time levels.")
+
+    @property
+    def ring(self) -> tuple[int, int] | None:
+        wraps = self._wraps or self.time_dim.is_Stepping
+        return (self.dimensions.index(self.time_dim), self.time_size) if wraps else None

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from stencilgen.dsl import checks
+from stencilgen.dsl.coordinates import Coordinate
+from stencilgen.dsl.differentiable import lift
 from stencilgen.dsl.dimensions import Dimension, SpaceDimension, SteppingDimension, TimeDimension
-from stencilgen.dsl.subdomains import Domain, Interior, SubDomain
+from stencilgen.dsl.subdomains import Domain, Interior, Region
 from stencilgen.dsl.symbols import Constant, Origin, Spacing
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
 
 
 class Grid(checks.Unpicklable):
     """`shape` points, the first at `origin` and the last `extent` further on.
 
     Give `extent` or `spacing`; with neither, every side has length 1. `dtype` is the default
-    type of the fields on the grid. Geometry is always held in float64.
+    type of the fields on the grid. Geometry is always held in float64. `periodic` makes all
+    axes wrap round, or those flagged; there the point at `extent` is the first one again.
     """
 
     def __init__(
@@ -29,9 +32,15 @@ class Grid(checks.Unpicklable):
         spacing: Any = None,
         time_dimension: TimeDimension | None = None,
         dtype: Any = np.float32,
+        subdomains: Any = None,
+        comm: Any = None,
+        topology: Any = None,
+        periodic: Any = False,
         **extra: Any,
     ) -> None:
         reject_extra(self, extra)
+        if comm is not None or topology is not None:
+            raise Unsupported("stencilgen does not run under MPI. Leave `comm` and `topology` out.")
         what = "Each entry of a Grid's `shape`"
         self.shape = tuple(checks.whole(n, what, 1) for n in checks.as_tuple(shape))
         self.dim = len(self.shape)
@@ -40,7 +49,11 @@ class Grid(checks.Unpicklable):
         self.origin = self._per_axis(origin, "origin", 0.0)
         if extent is not None and spacing is not None:
             raise InvalidArgument("Give a Grid its `extent` or its `spacing`, not both.")
-        cells = [max(n - 1, 1) for n in self.shape]
+        flags = checks.as_tuple(periodic) if np.iterable(periodic) else (periodic,) * self.dim
+        if len(flags) != self.dim or any(flag not in (True, False) for flag in flags):
+            raise InvalidArgument(f"A Grid's `periodic` is True, False, or {self.dim} of those.")
+        self.periodic = tuple(map(bool, flags))
+        cells = [max(n - (not wraps), 1) for n, wraps in zip(self.shape, flags, strict=True)]
         if spacing is None:
             self.extent = self._per_axis(extent, "extent", 1.0, positive=True)
             self.spacing = tuple(e / n for e, n in zip(self.extent, cells, strict=True))
@@ -54,6 +67,16 @@ class Grid(checks.Unpicklable):
         self.time_dim = time_dimension
         stepping = "t" if time_dimension.name == "time" else f"{time_dimension.name}_s"
         self.stepping_dim = SteppingDimension(stepping, time_dimension)
+        self.interior = Interior(grid=self)
+        self.subdomains: dict[str, Region] = {
+            "domain": Domain(grid=self),
+            "interior": self.interior,
+        }
+        for region in checks.as_tuple(subdomains):
+            if not isinstance(region, Region):
+                raise InvalidType(f"A Grid's `subdomains` must be SubDomains, unlike {region!r}.")
+            region.attach(self)
+            self.subdomains[region.name] = region
 
     def _space_dimensions(self, given: Any) -> tuple[Dimension, ...]:
         if given is None:
@@ -87,16 +110,15 @@ class Grid(checks.Unpicklable):
 
     @property
     def spacing_symbols(self) -> tuple[Any, ...]:
-        return tuple(d.root.spacing for d in self.dimensions)
+        return tuple(d.unit for d in self.dimensions)
 
     @cached_property
     def _spacings(self) -> dict[Any, float]:
-        values = {}
-        for dimension, distance in zip(self.dimensions, self.spacing, strict=True):
-            factor, symbol = dimension.spacing.as_coeff_Mul()
-            if symbol.is_Symbol:
-                values[symbol] = distance / float(factor)
-        return values
+        steps = zip(self.dimensions, self.spacing, strict=True)
+        return {
+            d.unit: h / float((d.spacing / d.unit).xreplace(_values_in(d.spacing)))
+            for d, h in steps
+        }
 
     @property
     def spacing_map(self) -> dict[Any, float]:
@@ -115,14 +137,28 @@ class Grid(checks.Unpicklable):
     def volume_cell(self) -> float:
         return math.prod(self.spacing)
 
-    @cached_property
-    def interior(self) -> SubDomain:
-        """Everything but the outermost layer of points."""
-        return Interior(grid=self)
+    @property
+    def coordinates(self) -> tuple[Coordinate, ...]:
+        """The physical position along each axis, as expressions."""
+        return tuple(Coordinate(d, d) for d in self.dimensions)
 
-    @cached_property
-    def subdomains(self) -> dict[str, SubDomain]:
-        return {"domain": Domain(grid=self), "interior": self.interior}
+    @property
+    def time(self) -> Any:
+        """The physical time of the present step, as an expression."""
+        return lift(self.time_dim * self.time_dim.spacing)
+
+    @property
+    def root(self) -> "Grid":
+        """The whole grid, as for a SubDomain."""
+        return self
+
+    @property
+    def shape_local(self) -> tuple[int, ...]:
+        return self.shape
 
     def __repr__(self) -> str:
         return f"Grid[extent={self.extent}, shape={self.shape}, dimensions={self.dimensions}]"
+
+
+def _values_in(expr: Any) -> dict[Constant, Any]:
+    return {constant: constant.data for constant in expr.atoms(Constant)}

@@ -4,11 +4,12 @@ from functools import cache
 from typing import Any
 
 import sympy
+from sympy.logic.boolalg import Boolean
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.derivatives import Derivative
 from stencilgen.dsl.differentiable import Located, accesses_in, lift, rewrite
-from stencilgen.dsl.dimensions import in_points
+from stencilgen.dsl.tensors import TensorFunction
 from stencilgen.exceptions import InvalidArgument, InvalidType
 
 Position = tuple[Any, ...]
@@ -22,6 +23,13 @@ def solve(eq: Any, target: Any, **_: Any) -> Any:
     """
     eq = checks.expression(eq, "The equation given to `solve`")
     residual = eq.lhs - eq.rhs if isinstance(eq, sympy.Eq) else eq
+    if getattr(target, "is_Matrix", False):
+        if not residual.is_Matrix or residual.shape != target.shape:
+            raise InvalidArgument(
+                f"`solve` needs an equation of shape {target.shape} for `{target}`."
+            )
+        entries = [entry and solve(r, entry) for r, entry in zip(residual, target, strict=True)]
+        return TensorFunction(*target.shape, entries)
     if not isinstance(target, Located | sympy.Symbol):
         raise InvalidType(f"`solve` needs a field such as `u.forward` as its target, not {target}.")
     if isinstance(target, Located):
@@ -37,8 +45,8 @@ def solve(eq: Any, target: Any, **_: Any) -> Any:
 
 def _position(access: Located, time: bool) -> Position:
     """The indices in time, or the others, in a form that compares equal for one place."""
-    pairs = zip(access.args, access.function.dimensions, strict=True)
-    indices = [in_points(index, d) for index, d in pairs if d.is_Time == time]
+    pairs = zip(access.cells, access.function.dimensions, strict=True)
+    indices = [index for index, d in pairs if d.is_Time == time]
     return tuple(i.xreplace({s: getattr(s, "axis", s) for s in i.free_symbols}) for i in indices)
 
 
@@ -88,6 +96,8 @@ def _split(residual: Any, target: Any) -> tuple[Any, Any]:
     def split(node: Any) -> tuple[Any, Any]:
         if node == target:
             return sympy.S.One, zero
+        if isinstance(node, sympy.Tuple | Boolean) and node.args:
+            return (sympy.S.One if node.has(target) else zero), node  # Judged by what holds it.
         parts = [] if isinstance(node, Located) else [split(arg) for arg in node.args]
         holding = [i for i, (slope, _) in enumerate(parts) if slope != 0]
         if not holding:
@@ -99,6 +109,13 @@ def _split(residual: Any, target: Any) -> tuple[Any, Any]:
             return others * parts[holding[0]][0], others * parts[holding[0]][1]
         if isinstance(node, Derivative):
             return split(node._expanded())
+        if isinstance(node, sympy.Piecewise) and not any(
+            pair.cond.has(target) for pair in node.args
+        ):
+            slope, rest = (
+                sympy.Piecewise(*((split(e)[k], c) for e, c in node.args)) for k in (0, 1)
+            )
+            return slope, rest
         raise InvalidArgument(
             f"The equation is not linear in `{target}`, because of `{node}`. "
             "Take that term at a time level that is already known."

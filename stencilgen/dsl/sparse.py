@@ -7,14 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stencilgen.differences.interpolation import linear_weights
+from stencilgen.differences.interpolation import SINC_RADII, linear_weights, sinc_weights
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import Located, rewrite
 from stencilgen.dsl.dimensions import Dimension, PointDimension
-from stencilgen.dsl.equations import Eq
-from stencilgen.dsl.fields import DiscreteFunction, Function, Timed, layout
+from stencilgen.dsl.discrete import DiscreteFunction, Timed
+from stencilgen.dsl.equations import Eq, Equations
+from stencilgen.dsl.fields import Function, layout
 from stencilgen.dsl.grid import Grid
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
+
+Values = NDArray[Any]
 
 
 class Transfer(Eq):
@@ -39,23 +42,15 @@ class Interpolation(Transfer):
     """Sets the left side to the weighted sum of the right side over a point's corners."""
 
 
-class Equations(list[Eq]):
-    """A list of equations to which a single one can be added too."""
-
-    def __add__(self, other: Any) -> Equations:  # type: ignore[override]
-        return Equations([*self, *checks.as_tuple(other)])
-
-    def __radd__(self, other: Any) -> Equations:
-        return Equations([*checks.as_tuple(other), *self])
-
-
 class SparseFunction(DiscreteFunction):
     """One value at each of `npoint` positions in a grid.
 
     `coordinates.data` holds the positions, one row each, in the grid's physical units.
+    `interpolation` is 'linear', or 'sinc' over `r` points on each side.
     """
 
-    r = 1  # How many grid points a point reaches on each side.
+    is_SparseFunction = True
+    _sparse_position = -1  # Which of its dimensions numbers the points.
 
     def __init__(
         self,
@@ -67,48 +62,73 @@ class SparseFunction(DiscreteFunction):
         dimensions: Any = None,
         shape: Any = None,
         dtype: Any = None,
+        interpolation: str = "linear",
+        r: int | None = None,
+        initializer: Any = None,
+        coordinates_data: Any = None,
         **extra: Any,
     ) -> None:
         reject_extra(self, extra)
         name = checks.name_of(name, type(self).__name__)
         if not isinstance(grid, Grid):
             raise InvalidType(f"`{name}` needs a `grid`, on which its points lie.")
+        if any(d.is_Derived for d in grid.dimensions):
+            raise Unsupported(f"`{name}` cannot lie on a subsampled grid. Give it the full one.")
         self.npoint = checks.whole(npoint, f"The `npoint` of `{name}`", 0)
-        given = [d for d in checks.as_tuple(dimensions) if not getattr(d, "is_Time", True)]
-        self.point_dim = given[0] if given else PointDimension(f"p_{name}", self.npoint)
-        sizes = self._leading_sizes() | {self.point_dim: self.npoint}
-        dimensions, shape = layout(name, None, dimensions or tuple(sizes), shape, sizes)
+        given = checks.as_tuple(dimensions)
+        self.point_dim = (
+            given[self._sparse_position] if given else PointDimension(f"p_{name}", self.npoint)
+        )
+        sizes = self._leading_sizes(name) | {self.point_dim: self.npoint}
+        dimensions, shape = layout(name, None, given or tuple(sizes), shape, sizes)
         if any(sizes.get(d, n) != n for d, n in zip(dimensions, shape, strict=True)):
             raise InvalidArgument(f"The `shape` of `{name}`, {shape}, does not agree with {sizes}.")
-        super().__init__(name, grid, dimensions, shape, dtype, space_order)
-        self.coordinates = self._coordinates(coordinates)
+        super().__init__(name, grid, dimensions, shape, dtype, space_order, initializer)
+        self.interpolation, self.r = interpolation, _radius(interpolation, r, name)
+        coordinates = coordinates_data if coordinates is None else coordinates
+        self.coordinates = self._per_point("coords", coordinates, np.float64)
+        self.sources = (self.coordinates,)  # What decides where the points are, and their weights.
 
-    def _leading_sizes(self) -> dict[Dimension, int]:
+    def _leading_sizes(self, name: str) -> dict[Dimension, int]:
         return {}
 
-    def _coordinates(self, given: Any) -> Function:
-        shape = (self.npoint, self.grid.dim)
+    def _per_point(self, suffix: str, given: Any, dtype: Any, *inner: int) -> Function:
+        """A field that has a value, or `inner` values, for each point and axis."""
+        name, shape = f"{self.name}_{suffix}", (self.npoint, self.grid.dim, *inner)
         if isinstance(given, Function) and given.shape == shape:
             return given
-        dimensions = (self.point_dim, Dimension("d"))
-        field = Function(f"{self.name}_coords", None, 0, dimensions, shape, np.float64)
+        dimensions = (
+            self.point_dim,
+            *(PointDimension(d, n) for d, n in zip("di", shape[1:], strict=False)),
+        )
+        field = Function(name, None, 0, dimensions, shape, dtype)
         try:
             if given is not None:
                 values = np.asarray(given, float)
-                field.data[:] = values.reshape(shape) if values.shape == (field.size,) else values
+                field.data = values.reshape(shape) if values.shape == (field.size,) else values
         except (TypeError, ValueError):
+            what = "coordinates" if suffix == "coords" else suffix
             raise InvalidArgument(
-                f"The `coordinates` of `{self.name}` must be numbers of shape {shape}."
+                f"The `{what}` of `{self.name}` must be numbers of shape {shape}."
             ) from None
         return field
 
     @property
-    def coordinates_data(self) -> NDArray[Any]:
+    def coordinates_data(self) -> Values:
         return self.coordinates.data
 
-    def weights_at(self, positions: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    @property
+    def gridpoints(self) -> Any:
+        """The index of the grid point at or below each point."""
+        return np.floor((self.coordinates.data - self.grid.origin) / self.grid.spacing).astype(int)
+
+    def weights_at(self, positions: Values, *tables: Values) -> tuple[Values, Values]:
         """For positions in cells: each one's lowest corner, and its 2r weights an axis."""
-        return linear_weights(positions)
+        return (
+            linear_weights(positions)
+            if self.interpolation == "linear"
+            else sinc_weights(positions, self.r)
+        )
 
     def interpolate(
         self, expr: Any, increment: bool = False, implicit_dims: Any = None
@@ -120,6 +140,8 @@ class SparseFunction(DiscreteFunction):
 
     def inject(self, field: Any, expr: Any, implicit_dims: Any = None) -> Equations:
         """Equations that add `expr` to `field` around each point. Both may be sequences."""
+        if getattr(field, "is_Matrix", False):
+            return Equations(Injection.at(self.function, field, expr, implicit_dims).components())
         fields, values = checks.as_tuple(field), checks.as_tuple(expr)
         if not all(isinstance(target, Located) for target in fields):
             raise InvalidType(f"`{self.name}` can be injected into a field, but not into {field}.")
@@ -132,8 +154,20 @@ class SparseFunction(DiscreteFunction):
         return Equations(Injection.at(self.function, f, value, implicit_dims) for f, value in pairs)
 
 
+def _radius(interpolation: str, r: Any, name: str) -> int:
+    if interpolation not in ("linear", "sinc"):
+        raise InvalidArgument(
+            f"The `interpolation` of `{name}` is 'linear' or 'sinc', not {interpolation!r}."
+        )
+    if interpolation == "sinc" and r not in (None, *SINC_RADII):
+        raise InvalidArgument(f"For sinc interpolation, the `r` of `{name}` is 2 to 10, not {r!r}.")
+    return 1 if interpolation == "linear" else int(r or 4)
+
+
 class SparseTimeFunction(Timed, SparseFunction):
     """A trace of `nt` time levels at each of `npoint` positions in a grid."""
+
+    is_SparseTimeFunction = True
 
     def __init__(
         self,
@@ -145,15 +179,15 @@ class SparseTimeFunction(Timed, SparseFunction):
         time_dim: Dimension | None = None,
         **options: Any,
     ) -> None:
-        self.nt = checks.whole(nt, f"The `nt` of `{name}`", 1)
-        given = (
-            d for d in checks.as_tuple(options.get("dimensions")) if getattr(d, "is_Time", False)
-        )
-        self.time_dim = next(given, time_dim or getattr(grid, "time_dim", None))  # type: ignore[arg-type]
+        given = checks.as_tuple(options.get("dimensions"))
+        timed = (d for d in given if getattr(d, "is_Time", False))
+        self.nt: Any = nt
+        self.time_dim = next(timed, None) or time_dim or getattr(grid, "time_dim", None)  # type: ignore[assignment]
         super().__init__(name, grid, npoint, **options)
         self._time_order = checks.whole(time_order, f"The `time_order` of `{name}`", 0)
 
-    def _leading_sizes(self) -> dict[Dimension, int]:
+    def _leading_sizes(self, name: str) -> dict[Dimension, int]:
+        self.nt = checks.whole(self.nt, f"The `nt` of `{name}`", 1)
         return {self.time_dim: self.nt}
 
     def interpolate(  # type: ignore[override]
@@ -181,3 +215,50 @@ def _at_time(expr: Any, time: Any) -> Any:
         return expr
     time = checks.expression(time, "A time index")
     return rewrite(expr, lambda node: time if getattr(node, "is_Time", False) else None)
+
+
+class PrecomputedSparseFunction(SparseFunction):
+    """A SparseFunction whose weights are given: `r` of them for each point and axis.
+
+    They apply from `r/2 - 1` points below the point's grid point, which is given in `gridpoints`
+    or else is the one at or below its `coordinates`.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        r: int | None = None,
+        gridpoints: Any = None,
+        interpolation_coeffs: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(*args, **options)
+        width = checks.whole(r, f"The `r` of `{self.name}`", 2)
+        if width % 2:
+            raise InvalidArgument(f"The `r` of `{self.name}` must be even. Add a weight of zero.")
+        if gridpoints is not None and options.get("coordinates") is not None:
+            raise InvalidArgument(
+                f"Give `{self.name}` its `gridpoints` or its `coordinates`, not both."
+            )
+        self.r, self.interpolation = width // 2, "precomputed"
+        self.interpolation_coeffs = self._per_point(
+            "interp_coeffs", interpolation_coeffs, np.float64, width
+        )
+        self._gridpoints = (
+            None if gridpoints is None else self._per_point("gridpoints", gridpoints, np.int64)
+        )
+        self.sources = (
+            self.coordinates if gridpoints is None else self._gridpoints,
+            self.interpolation_coeffs,
+        )
+
+    @property
+    def gridpoints(self) -> Any:
+        return super().gridpoints if self._gridpoints is None else self._gridpoints
+
+    def weights_at(self, positions: Values, *tables: Values) -> tuple[Values, Values]:
+        return np.floor(positions).astype(np.int64) - self.r + 1, tables[0]
+
+
+class PrecomputedSparseTimeFunction(PrecomputedSparseFunction, SparseTimeFunction):
+    """A SparseTimeFunction whose weights are given, as for a PrecomputedSparseFunction."""

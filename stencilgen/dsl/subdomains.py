@@ -1,44 +1,258 @@
-"""Boxes within a grid, to which an equation can be confined."""
+"""Boxes within a grid, to which an equation or a field can be confined."""
 
+from itertools import product
 from typing import Any
 
+import numpy as np
+
+from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, SubDimension
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
+
+Box = tuple[Dimension, ...]
 
 
-class SubDomain:
-    """A box within a grid, which `define` describes."""
+class Region:
+    """One or more boxes of a grid. Give it the `grid`, or give it to a Grid in `subdomains`."""
 
-    name: str
+    name: str = ""
+    grid: Any = None
 
-    def __init__(self, grid: Any) -> None:
+    def __init__(self, grid: Any = None, **extra: Any) -> None:
+        reject_extra(self, extra)
+        if grid is not None:
+            self.attach(grid)
+
+    def attach(self, grid: Any) -> None:
+        self.name = self.name or type(self).__name__
+        if not hasattr(grid, "stepping_dim") or isinstance(grid, Region):
+            raise InvalidType(f"The `grid` of `{self.name}` must be a Grid, not {grid!r}.")
+        if self.grid not in (None, grid):
+            raise InvalidArgument(f"`{self.name}` already belongs to a grid. Make one for each.")
+        self._boxes = self._describe(grid)
         self.grid = grid
-        parts = self.define(grid.dimensions)
-        self.dimensions: tuple[Dimension, ...] = tuple(
-            d if parts[d] == d else SubDimension.middle(f"i{d.name}", d, *parts[d][1:])
-            for d in grid.dimensions
-        )
-        ends = [
-            d.within(0, n - 1) if isinstance(d, SubDimension) else (0, n - 1)
-            for d, n in zip(self.dimensions, grid.shape, strict=True)
-        ]
-        self.shape = tuple(max(last - first + 1, 0) for first, last in ends)
 
-    def define(self, dimensions: tuple[Dimension, ...]) -> dict[Dimension, Any]:
+    def _describe(self, grid: Any) -> list[Box]:
         raise NotImplementedError
 
+    @property
+    def root(self) -> Any:
+        """The whole grid."""
+        if self.grid is None:
+            name = self.name or type(self).__name__
+            raise InvalidArgument(f"The subdomain `{name}` has no grid. Make it with `grid=grid`.")
+        return self.grid
+
+    @property
+    def boxes(self) -> list[Box]:
+        return self._boxes if self.root else []
+
+    @property
+    def dim(self) -> int:
+        return len(self.root.dimensions)
+
+    def _part(self, dimension: Dimension, size: int, thickness: tuple[Any, Any]) -> SubDimension:
+        what = f"The thickness of the subdomain `{self.name}` along `{dimension}`"
+        checked = tuple(None if t is None else checks.whole(t, what, 0) for t in thickness)
+        part = SubDimension(f"i{dimension.name}", dimension, checked)
+        if not part.fits(size):
+            raise InvalidArgument(f"{what}, {checked}, is more than its grid's {size} points.")
+        return part
+
+    def _ranges(self, box: Box) -> list[range]:
+        ends = (
+            d.within(0, n - 1) if isinstance(d, SubDimension) and d != whole else (0, n - 1)
+            for d, whole, n in zip(box, self.root.dimensions, self.root.shape, strict=True)
+        )
+        return [range(first, last + 1) for first, last in ends]
+
     def __repr__(self) -> str:
-        return f"{type(self).__name__}[{self.name}{self.dimensions}]"
+        where = self.boxes[0] if self.grid and self.boxes else ""
+        return f"{type(self).__name__}[{self.name}{where}]"
+
+
+class SubDomain(Region):
+    """One box. A subclass sets `name`, and says in `define` which part of each axis it takes."""
+
+    def define(self, dimensions: Box) -> dict[Dimension, Any]:
+        """For each dimension: itself, ('left', n), ('right', n), or ('middle', left, right)."""
+        raise InvalidType(f"The SubDomain `{self.name}` needs a method `define(dimensions)`.")
+
+    def _describe(self, grid: Any) -> list[Box]:
+        parts = self.define(grid.dimensions)
+        if not isinstance(parts, dict) or not parts.keys() <= set(grid.dimensions):
+            raise InvalidType(f"`define` of `{self.name}` must map the grid's dimensions to parts.")
+        sizes = zip(grid.dimensions, grid.shape, strict=True)
+        return [tuple(self._read(d, n, parts.get(d, d)) for d, n in sizes)]
+
+    def _read(self, dimension: Dimension, size: int, part: Any) -> Dimension:
+        match part:
+            case Dimension() if part.root == dimension.root:
+                return part
+            case ("left", thickness):
+                return self._part(dimension, size, (thickness, None))
+            case ("right", thickness):
+                return self._part(dimension, size, (None, thickness))
+            case ("middle", left, right):
+                return self._part(dimension, size, (left, right))
+        raise InvalidArgument(
+            f"`{self.name}` defines `{dimension}` as {part!r}. Give the dimension itself, "
+            "('left', n), ('right', n) or ('middle', left, right)."
+        )
+
+    @property
+    def dimensions(self) -> Box:
+        return self.boxes[0]
+
+    @property
+    def dimension_map(self) -> dict[Dimension, Dimension]:
+        return dict(zip(self.root.dimensions, self.dimensions, strict=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self._ranges(self.dimensions)))
+
+    @property
+    def start(self) -> dict[Dimension, int]:
+        """The grid index of its first point along each of its dimensions."""
+        return {
+            d: r.start for d, r in zip(self.dimensions, self._ranges(self.dimensions), strict=True)
+        }
+
+    @property
+    def time_dim(self) -> Any:
+        return self.root.time_dim
+
+    @property
+    def stepping_dim(self) -> Any:
+        return self.root.stepping_dim
+
+    @property
+    def dtype(self) -> Any:
+        return self.root.dtype
 
 
 class Domain(SubDomain):
     name = "domain"
 
-    def define(self, dimensions: tuple[Dimension, ...]) -> dict[Dimension, Any]:
-        return {d: d for d in dimensions}
+    def define(self, dimensions: Box) -> dict[Dimension, Any]:
+        return {}
 
 
 class Interior(SubDomain):
     name = "interior"
 
-    def define(self, dimensions: tuple[Dimension, ...]) -> dict[Dimension, Any]:
-        return dict.fromkeys(dimensions, ("middle", 1, 1))
+    def _describe(self, grid: Any) -> list[Box]:
+        axes = zip(grid.dimensions, grid.periodic, strict=True)
+        return [
+            tuple(d if wraps else SubDimension.middle(f"i{d.name}", d, 1, 1) for d, wraps in axes)
+        ]
+
+
+class SubDomainSet(Region):
+    """`N` boxes, on each of which an equation runs in turn.
+
+    `bounds` has two entries for each axis: how many points each box leaves free on the left,
+    and on the right. An entry is one number, or N of them. In an equation on the set,
+    `implicit_dimension` is the number of the box.
+    """
+
+    def __init__(self, N: int = 1, bounds: Any = None, grid: Any = None, **extra: Any) -> None:
+        self.name = self.name or type(self).__name__
+        self.n_domains = checks.whole(N, f"The `N` of `{self.name}`", 0)
+        self.bounds = checks.as_tuple(bounds)
+        if "implicit_dimension" not in vars(type(self)):
+            self.implicit_dimension = Dimension("n")
+        super().__init__(grid, **extra)
+
+    def _describe(self, grid: Any) -> list[Box]:
+        if len(self.bounds) != 2 * grid.dim or any(
+            np.shape(b) not in ((), (1,), (self.n_domains,)) for b in self.bounds
+        ):
+            raise InvalidArgument(
+                f"The `bounds` of `{self.name}` need {2 * grid.dim} entries, each one number or "
+                f"{self.n_domains} of them."
+            )
+        columns = [np.broadcast_to(b, self.n_domains) for b in self.bounds]
+        axes = list(enumerate(zip(grid.dimensions, grid.shape, strict=True)))
+        return [
+            tuple(self._part(d, n, row[2 * i : 2 * i + 2]) for i, (d, n) in axes)
+            for row in zip(*columns, strict=True)
+        ]
+
+    @property
+    def shape(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(map(len, self._ranges(box))) for box in self.boxes)
+
+
+class Border(SubDomainSet):
+    """The outermost `border` points of a grid, `inset` points in from its edges.
+
+    Each is a number, one for each axis, or a (left, right) pair for each axis. `dims` is a
+    dimension, or maps each one that has a border to 'left', 'right' or itself for both.
+    `corners` is 'nooverlap' to cover them once, 'overlap' once from each side, or 'nocorners'.
+    """
+
+    def __init__(
+        self,
+        grid: Any,
+        border: Any,
+        dims: Any = None,
+        name: str = "border",
+        inset: Any = 0,
+        corners: str = "nooverlap",
+    ) -> None:
+        self.name = name
+        if corners not in ("nooverlap", "overlap", "nocorners"):
+            raise InvalidArgument(
+                f"The `corners` of `{name}` are 'nooverlap', 'overlap' or 'nocorners'."
+            )
+        if not isinstance(dims, dict):
+            dims = {d: d for d in checks.as_tuple(dims) or grid.dimensions}
+        if any(
+            d not in grid.dimensions or side not in (d, "left", "right") for d, side in dims.items()
+        ):
+            raise InvalidArgument(
+                f"The `dims` of `{name}` must map dimensions to 'left', 'right' or themselves."
+            )
+        self.border, self.inset = (self._pairs(given, grid.dim) for given in (border, inset))
+        axes = [
+            _segments(n, self.border[i], self.inset[i], dims.get(d), d)
+            for i, (d, n) in enumerate(zip(grid.dimensions, grid.shape, strict=True))
+        ]
+        if corners == "overlap":
+            rows = [
+                [*self.inset[:i], ends, *self.inset[i + 1 :]]
+                for i, axis in enumerate(axes)
+                for ends, is_border in axis
+                if is_border
+            ]
+        else:
+            most = 1 if corners == "nocorners" else grid.dim
+            chosen = (box for box in product(*axes) if 1 <= sum(edge for _, edge in box) <= most)
+            rows = [[ends for ends, _ in box] for box in chosen]
+        super().__init__(
+            len(rows), tuple(np.array(rows, int).reshape(len(rows), 2 * grid.dim).T), grid
+        )
+
+    def _pairs(self, given: Any, count: int) -> list[tuple[int, ...]]:
+        what, entries = f"The `border` and `inset` of `{self.name}`", checks.as_tuple(given)
+        pairs = [checks.as_tuple(e) for e in (entries if np.iterable(given) else entries * count)]
+        if len(pairs) != count or any(len(pair) not in (1, 2) for pair in pairs):
+            raise InvalidArgument(
+                f"{what} need a number, or a number or a pair for each of {count} axes."
+            )
+        return [tuple(checks.whole(n, what, 0) for n in (pair[0], pair[-1])) for pair in pairs]
+
+
+def _segments(
+    size: int, border: tuple[int, ...], inset: tuple[int, ...], side: Any, dimension: Dimension
+) -> list[tuple[tuple[int, ...], bool]]:
+    """The pieces of one axis, as the points left free at its ends, and whether each is border."""
+    has_left, has_right = (side in (dimension, name) for name in ("left", "right"))
+    left, right = inset[0] + has_left * border[0], inset[1] + has_right * border[1]
+    return [
+        *[((inset[0], size - left), True)] * has_left,
+        ((left, right), False),
+        *[((size - right, inset[1]), True)] * has_right,
+    ]

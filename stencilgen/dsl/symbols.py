@@ -21,7 +21,7 @@ class Scalar(sympy.Symbol):
 
     def __new__(cls, name: str | None = None, *_: Any, **__: Any) -> Self:
         name = checks.name_of(name, cls.__name__)
-        return sympy.Symbol.__xnew__(cls, name, real=True)  # type: ignore[no-any-return]
+        return sympy.Symbol.__xnew__(cls, name, real=True)
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.name, *self._identity)
@@ -40,11 +40,26 @@ class Constant(checks.Unpicklable, Scalar):
     """
 
     is_Constant = True
+    dtype: Any
+    is_complex_valued: bool
 
-    def __init__(self, name: str, value: Any = 0, dtype: Any = None, **extra: Any) -> None:
+    def __new__(
+        cls, name: Any = None, value: Any = 0, dtype: Any = None, *_: Any, **__: Any
+    ) -> Self:
+        name = checks.name_of(name, cls.__name__)
+        if dtype is None:
+            dtype = np.complex128 if isinstance(value, complex | np.complexfloating) else np.float64
+        kind = checks.data_type(dtype, f"`{name}`")
+        is_complex = np.dtype(kind).kind == "c"
+        self: Self = sympy.Symbol.__xnew__(cls, name, **{"complex" if is_complex else "real": True})
+        self.dtype, self.is_complex_valued = kind, is_complex
+        return self
+
+    def __init__(
+        self, name: str, value: Any = 0, dtype: Any = None, is_const: bool = True, **extra: Any
+    ) -> None:
         reject_extra(self, extra)
         self._identity = (next(serial_numbers),)
-        self.dtype = np.float64 if dtype is None else checks.data_type(dtype, f"`{name}`")
         self.data = value
 
     @property
@@ -61,7 +76,9 @@ class Constant(checks.Unpicklable, Scalar):
         """`value` in this Constant's type, or an error if that would change its meaning."""
         what = f"The value of `{self.name}`"
         value = value.data if isinstance(value, Constant) else value
-        if np.dtype(self.dtype).kind == "f":
+        if self.is_complex_valued and isinstance(value, complex | np.complexfloating):
+            return self.dtype(value)
+        if np.dtype(self.dtype).kind in "fc":
             return self.dtype(checks.real(value, what, finite=False))
         limits: Any = np.iinfo(np.dtype(self.dtype).name)
         if not limits.min <= checks.whole(value, what) <= limits.max:

@@ -111,6 +111,8 @@ def is_free(value: Expr) -> bool:
     match value:
         case Op("mul", (Number(-1), operand)):
             return is_free(operand)
+        case Op("real" | "imag"):
+            return True
         case Op(name):
             return name == "add" and value.dtype == INT
     return True

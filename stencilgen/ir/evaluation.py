@@ -32,6 +32,11 @@ class Memory:
         """The first and last index along each axis."""
         return tuple((-o, n - o - 1) for o, n in zip(self.origin, self.values.shape, strict=True))
 
+    def part(self, limits: tuple[tuple[int, int], ...]) -> NDArray[Any]:
+        """The view from the first to the last index given for each axis."""
+        ranges = zip(self.origin, limits, strict=True)
+        return self.values[tuple(slice(o + first, o + last + 1) for o, (first, last) in ranges)]
+
 
 @dataclass
 class Evaluator:

@@ -34,7 +34,7 @@ def interpret(kernel: Kernel, scalars: Scalars, memory: Mapping[Array, Memory]) 
             shape = tuple(max(integer(length, scalars), 0) for length in array.shape)
             dtype: Any = array.dtype
             # NaN shows a read of something that was never written.
-            values = np.full(shape, np.nan if dtype.kind == "f" else 0, dtype)
+            values = np.full(shape, np.nan if dtype.kind in "fc" else 0, dtype)
             machine.memory[array] = Memory(values, (0,) * array.rank)
     layout = {s: 0 for array in machine.memory for s in array.strides}  # Nothing here has strides.
     with np.errstate(all="ignore"):

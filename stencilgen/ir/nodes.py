@@ -81,6 +81,7 @@ class Sweep(Node):
     guard: Expr | None = None
     points: Points | None = None
     comment: str = ""
+    fills_halo: bool = False  # Then it may write as far out as other sweeps read.
 
     @property
     def dense_axes(self) -> tuple[Axis, ...]:

@@ -26,6 +26,12 @@ def _pointwise(function: Callable[[float], float]) -> Meaning:
     return np.vectorize(total, otypes=[float])
 
 
+def _complex(real: Any, imaginary: Any) -> Any:
+    result = np.empty(np.broadcast(real, imaginary).shape, complex)
+    result.real, result.imag = real, imaginary
+    return result
+
+
 # Real functions that C's maths library has under these names, each worth many multiplications.
 LIBRARY: dict[str, Meaning] = {
     "sin": np.sin, "cos": np.cos, "tan": np.tan,
@@ -61,6 +67,9 @@ MEANINGS: dict[str, Meaning] = {
     "or": _chained(np.logical_or),
     "not": np.logical_not,
     "select": np.where,
+    "real": np.real,
+    "imag": np.imag,
+    "complex": _complex,
     "cast": lambda value: value,  # Every result is converted to its node's type.
 }
 # Besides these, `checked(index, first, last, code)` is an index that the kernel tests as it runs:

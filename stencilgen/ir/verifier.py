@@ -34,6 +34,10 @@ def _well_typed(node: Expr) -> bool:
             return types == [INT] * array.rank
         case Op("cast"):
             return len(types) == 1
+        case Op("real" | "imag"):
+            return [dtype.kind for dtype in types] == ["c"]
+        case Op("complex"):
+            return [(t.kind, 2 * t.itemsize) for t in types] == [("f", node.dtype.itemsize)] * 2
         case Op("select"):
             return types == [BOOL, node.dtype, node.dtype]
         case Op(name) if name in COMPARISONS:
@@ -56,7 +60,8 @@ def _verify_scopes(body: Body, known: set[Symbol]) -> None:
         used = expressions(node)
         if isinstance(node, Expression) and isinstance(node.target, Symbol) and not node.update:
             used = [node.value]
-        for symbol in frozenset().union(*(e.symbols for e in used)) - known - own:
+        visible = known | own if isinstance(node, Sweep) else known  # A guard tests the axes.
+        for symbol in frozenset().union(*(e.symbols for e in used)) - visible:
             if not isinstance(symbol, Parameter) and symbol.dtype.kind != "O":
                 raise MalformedTree(f"`{symbol.name}` is read before it is set")
         if isinstance(node, Expression) and isinstance(node.target, Symbol):
@@ -65,4 +70,4 @@ def _verify_scopes(body: Body, known: set[Symbol]) -> None:
             known.add(node.local)
         inner = known | own
         _verify_scopes(children(node), inner)
-        known |= inner - own
+        known |= inner - own - {d.local for d in find(Define, children(node))}

@@ -1,23 +1,20 @@
-"""Turns the keywords of a call into the values of a kernel's parameters and arrays."""
+"""Turns what a call was given into the values of a kernel's parameters and arrays."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from stencilgen.dsl import checks
-from stencilgen.dsl.dimensions import Dimension
-from stencilgen.dsl.fields import DiscreteFunction
-from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.dsl.complex import Part
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.symbols import Attribute, Constant, Maximum, Minimum, Origin, Size
-from stencilgen.exceptions import InvalidArgument, OutOfBounds, reject_unknown
+from stencilgen.exceptions import InvalidArgument, OutOfBounds
 from stencilgen.ir.evaluation import Memory
 from stencilgen.ir.expr import INT, Array, Symbol
-from stencilgen.lowering.catalogue import Catalogue
 from stencilgen.lowering.extents import Extents
+from stencilgen.lowering.mirrors import mirrored
 from stencilgen.lowering.overrides import Actual, actual_for, refuse_aliases
+from stencilgen.lowering.signature import Signature
 from stencilgen.lowering.tables import bind_table
 
 
@@ -28,91 +25,50 @@ class Arguments:
     named: dict[str, Any]  # The same, as the user would pass them.
 
 
-class Signature:
-    """The keywords that an Operator takes, and the objects that they stand for."""
+class Binding:
+    """One call. Making it checks the fields, and `arguments` checks the rest."""
 
-    def __init__(self, name: str, catalogue: Catalogue) -> None:
-        self.name, self.catalogue = name, catalogue
-        grids = [field.grid for field in catalogue.arrays if field.grid]
-        known = [d for field in catalogue.arrays for d in field.dimensions]
-        known += [d for grid in grids for d in grid.dimensions] + list(catalogue.indices)
-        self.spaced = {d.root.spacing: d.root for d in known if d.root.spacing.is_Symbol}
-        used: dict[str, list[Any]] = defaultdict(list)
-        for item in (*catalogue.arrays, *catalogue.parameters):
-            used[item.name].append(item)
-        # These are accepted even if the equations turn out not to need them.
-        optional = [*self.spaced, *catalogue.baked]
-        optional += [
-            symbol for grid in grids for symbol in (*grid.origin_symbols, grid.time_dim.spacing)
-        ]
-        spare = {symbol.name: [symbol] for symbol in optional if symbol.is_Symbol}
-        for d in (d for d in known if d.axis == d.root and not d.is_Sub):
-            spare |= {d.min_name: [d.symbolic_min], d.size_name: [d.symbolic_size]}
-            spare |= {d.max_name: [d.symbolic_max], d.name: [d.symbolic_max]}
-        if any(d.name == "time" for d in catalogue.indices):
-            spare = {f"t{end}": spare[f"time{end}"] for end in ("", "_m", "_M")} | spare
-        self.meanings = spare | used
-
-    def bind(self, keywords: dict[str, Any], also: tuple[str, ...] = ()) -> Arguments:
-        """`also` are other keywords of the caller, to be suggested for a misspelt one."""
-        if not keywords.keys() <= self.meanings.keys():
-            reject_unknown(f"The Operator `{self.name}`", keywords, [*self.meanings, *also])
-        given: dict[Any, Any] = {}
-        for keyword, value in keywords.items():
-            meaning, *others = self.meanings[keyword]
-            if others:
-                raise InvalidArgument(
-                    f"`{keyword}` names several objects of the Operator. Give them distinct names."
-                )
-            if value is None:
-                continue
-            if meaning in given and given[meaning] != value:
-                raise InvalidArgument(
-                    f"`{keyword}` is another name for `{meaning}`. Pass only one of them."
-                )
-            given[meaning] = value
-        return _Call(self, given).arguments()
-
-
-class _Call:
     def __init__(self, signature: Signature, given: dict[Any, Any]) -> None:
         self.signature, self.catalogue, self.given = signature, signature.catalogue, given
-        overridden = [field for field in given if isinstance(field, DiscreteFunction)]
-        for formal in overridden:
-            if isinstance(formal, SparseFunction) and isinstance(given[formal], SparseFunction):
-                given.setdefault(formal.coordinates, given[formal].coordinates)
+        self.fields = {field: given.get(field, field) for field in self.catalogue.arrays}
         written = self.catalogue.written
         self.actuals: dict[Any, Actual] = {
-            field: actual_for(field, given.get(field, field), field in written)
-            for field in self.catalogue.arrays
+            formal: actual_for(formal, field, formal in written)
+            for formal, field in self.fields.items()
         }
-        if overridden:
+        if not given.keys().isdisjoint(self.fields):
             refuse_aliases(self.actuals, written)
-        self.extents = Extents(self.catalogue, self.actuals)
+        self.extents = Extents(self.catalogue, self.actuals, given)
         self._values: dict[Any, Any] = {}
 
     def arguments(self) -> Arguments:
-        self._check_baked()
-        scalars: dict[Symbol, Any] = {
-            p: self.value(s) for s, p in self.catalogue.parameters.items()
-        }
+        catalogue = self.catalogue
         for symbol in self.given:
             if not isinstance(symbol, DiscreteFunction):
                 self.value(symbol)
-        memory = {self.catalogue.arrays[field]: a.memory for field, a in self.actuals.items()}
-        for plan in self.catalogue.tables.values():
-            bind_table(plan, self.actuals, self.value, self.extents, scalars, memory)
-        named = {field.name: self.given.get(field, field) for field in self.actuals}
-        for dimension in self.catalogue.indices:
+        self._check_baked()
+        self._check_sizes()
+        scalars: dict[Symbol, Any] = {p: self.value(s) for s, p in catalogue.parameters.items()}
+        memory = {}
+        for field, actual in self.actuals.items():
+            array, depths = catalogue.arrays[field], catalogue.mirrored.get(field)
+            memory[array] = mirrored(field, actual, depths) if depths else actual.memory
+            for symbols, limits in zip(array.limits, actual.memory.limits, strict=True):
+                scalars.update(zip(symbols, limits, strict=True))
+        for plan in catalogue.tables.values():
+            more_scalars, more_memory = bind_table(plan, self.value, self.extents)
+            scalars |= more_scalars
+            memory |= more_memory
+        named = {formal.name: field for formal, field in self.fields.items()}
+        for dimension in catalogue.indices:
             if len(sizes := self.extents.sizes(dimension)) == 1:
                 named[dimension.size_name] = next(iter(sizes))
-        return Arguments(
-            scalars, memory, named | {s.name: v for s, v in self._values.items() if s.is_Symbol}
-        )
+        named |= {symbol.name: value for symbol, value in self._values.items() if symbol.is_Symbol}
+        return Arguments(scalars, memory, named)
 
     def value(self, symbol: Any) -> Any:
         if symbol not in self._values:
-            value = self._given(symbol) if symbol in self.given else self._default(symbol)
+            value = self._given(symbol) if symbol in self.given else self.default(symbol)
             if value is None:
                 raise InvalidArgument(
                     f"The Operator `{self.signature.name}` needs a value for `{symbol}`. "
@@ -131,43 +87,44 @@ class _Call:
         if isinstance(symbol, Minimum | Maximum | Size):
             return self._index(symbol, checks.whole(value, what))
         parameter = self.catalogue.parameters.get(symbol)
-        return (
-            checks.whole(value, what)
-            if parameter and parameter.dtype == INT
-            else checks.real(value, what)
-        )
+        whole = parameter and parameter.dtype == INT
+        return checks.whole(value, what) if whole else checks.real(value, what)
 
     def _index(self, symbol: Attribute, value: int) -> int:
         dimension = symbol.dimension
-        size = min(self.extents.sizes(dimension), default=None)
+        sizes = self.extents.sizes(dimension)
+        size = min(sizes, default=None)
         if abs(value) >= 2**62:
             raise OutOfBounds(f"`{symbol}={value}` is too large to be an index.")
-        if isinstance(symbol, Size) and size is not None and value != size:
+        if isinstance(symbol, Size) and size not in (None, value):
             raise InvalidArgument(
-                f"`{symbol}` is {size}, as the fields have it. To run over less, pass `{dimension.max_name}`."
+                f"`{symbol}` is {size}, as the fields have it. "
+                f"To run over less, pass `{dimension.max_name}`."
             )
-        # One step past the other end is an empty range.
-        low, high = {Minimum: (0, 0), Maximum: (-1, -1)}.get(type(symbol), (0, 0))
-        if dimension.is_Space and size is not None and not low <= value <= size + high:
-            name = self.extents.sizes(dimension)[size]
+        past = isinstance(symbol, Maximum)  # One step past the other end is an empty range.
+        if dimension.is_Space and size is not None and not 0 <= value + past <= size:
             raise OutOfBounds(
-                f"`{symbol}={value}` lies outside `{name}`, whose indices are 0 to {size - 1}."
+                f"`{symbol}={value}` lies outside `{sizes[size]}`, whose indices are 0 to {size - 1}."
             )
         return value
 
-    def _default(self, symbol: Any) -> Any:
+    def default(self, symbol: Any) -> Any:
+        """The value that a symbol has unless it is given, or None if it must be."""
         extents = self.extents
-        if symbol.is_number or symbol in self.catalogue.baked:
-            return float(self.catalogue.baked.get(symbol, symbol))
+        if isinstance(symbol, Part):
+            whole = complex(self.value(symbol.args[0]))
+            return whole.imag if symbol.args[1] else whole.real
+        if symbol in self.catalogue.baked:
+            return float(self.catalogue.baked[symbol])
         if isinstance(symbol, Attribute):
-            rule = {
+            rules = {
                 Minimum: extents.first,
                 Maximum: extents.last,
                 Size: extents.size,
                 Origin: extents.origin,
             }
-            return rule[type(symbol)](symbol.dimension)
-        dimension: Dimension | None = self.signature.spaced.get(symbol)
+            return rules[type(symbol)](symbol.dimension)
+        dimension = self.signature.spaced.get(symbol)
         if dimension is not None and (spacing := extents.spacing(dimension)) is not None:
             return spacing
         return symbol.data if isinstance(symbol, Constant) else None
@@ -175,25 +132,30 @@ class _Call:
     def _check_baked(self) -> None:
         """A number from `subs` is part of the code, so a call cannot ask for another."""
         for symbol, baked in self.catalogue.baked.items():
-            if symbol in self.given:
-                source, found, expected = f"`{symbol}`", self.value(symbol), float(baked)
-                self._check_same(symbol, source, found, expected)
+            claims = [(f"`{symbol}`", self.value(symbol), baked)] if symbol in self.given else []
             for formal, actual in self.actuals.items():
                 if actual.field is not formal and formal.grid and actual.field.grid:
-                    pairs = zip(
-                        formal.grid.spacing_map.items(),
-                        actual.field.grid.spacing_map.values(),
-                        strict=False,
+                    own, other = (f.grid.root.spacing_map for f in (formal, actual.field))
+                    found = dict(zip(own, other.values(), strict=False)).get(symbol, baked)
+                    claims.append((f"the grid of `{formal.name}`", found, own.get(symbol, baked)))
+            for source, found, usual in claims:
+                if not any(math.isclose(found, known, rel_tol=1e-6) for known in (baked, usual)):
+                    raise InvalidArgument(
+                        f"`{symbol}` was fixed at {float(baked)} by `subs`, but {source} gives "
+                        f"{found}. Build the Operator without that substitution."
                     )
-                    for (own, expected), found in pairs:
-                        if own == symbol and not np.isclose(found, float(baked), 1e-6, 0):
-                            self._check_same(
-                                symbol, f"the grid of `{formal.name}`", found, expected
-                            )
 
-    def _check_same(self, symbol: Any, source: str, found: float, expected: float) -> None:
-        if not math.isclose(found, expected, rel_tol=1e-6):
-            raise InvalidArgument(
-                f"`{symbol}` was fixed at {float(self.catalogue.baked[symbol])} by `subs`, but {source} "
-                f"gives {found}. Build the Operator without that substitution."
-            )
+    def _check_sizes(self) -> None:
+        for part in self.catalogue.parts:
+            size = min(self.extents.sizes(part.root), default=None)
+            if size is not None and not part.fits(size):
+                raise InvalidArgument(
+                    f"`{part.name}` has thickness {part.thickness}, which is more than the {size} "
+                    f"points along `{part.root}`."
+                )
+        for (field, position), least in self.catalogue.least_sizes.items():
+            if self.actuals[field].shape[position] < least:
+                raise InvalidArgument(
+                    f"`{field.name}` needs at least {least} points along `{field.dimensions[position]}` "
+                    "to be mirrored at its boundaries. Use more points, or a lower `space_order`."
+                )

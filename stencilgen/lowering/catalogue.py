@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.dsl.dimensions import Dimension
-from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.complex import Part
+from stencilgen.dsl.conditions import ConditionalDimension
+from stencilgen.dsl.dimensions import Dimension, SubDimension
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Size
-from stencilgen.ir.expr import DOUBLE, INT, Array, Parameter, Symbol
+from stencilgen.ir.expr import DOUBLE, INT, Array, Expr, Parameter, Symbol
 from stencilgen.ir.nodes import Sweep
 from stencilgen.ir.regions import reads, writes
 
 
 @dataclass(frozen=True)
 class Use:
-    """An axis of a field that is indexed by a dimension plus `low` to `high`."""
+    """An axis of a field that is indexed by `dimension // factor`, plus `low` to `high`."""
 
     field: DiscreteFunction
     position: int
     low: int
     high: int
+    factor: Any = 1
 
 
 class Catalogue:
@@ -36,6 +39,10 @@ class Catalogue:
         self.uses: dict[Dimension, list[Use]] = {}
         self.written: set[DiscreteFunction] = set()
         self.tables: dict[Any, Any] = {}
+        self.subsampled: dict[Expr | None, ConditionalDimension] = {}
+        self.parts: dict[SubDimension, None] = {}
+        self.least_sizes: dict[tuple[DiscreteFunction, int], int] = {}
+        self.mirrored: dict[DiscreteFunction, dict[tuple[int, int], int]] = {}
 
     def index(self, dimension: Dimension) -> Symbol:
         """The index of the loop that a dimension runs in."""
@@ -52,7 +59,11 @@ class Catalogue:
                 whole = np.dtype(symbol.dtype).kind in "iu"
             else:
                 whole = isinstance(symbol, Minimum | Maximum | Size) or bool(symbol.is_integer)
-            self.parameters[symbol] = Parameter(symbol.name, INT if whole else DOUBLE)
+            is_part = isinstance(symbol, Part)
+            name = (
+                f"{symbol.args[0].name}_{('re', 'im')[symbol.args[1]]}" if is_part else symbol.name
+            )
+            self.parameters[symbol] = Parameter(name, INT if whole else DOUBLE)
         return self.parameters[symbol]
 
     def array(self, field: DiscreteFunction) -> Array:
@@ -72,11 +83,26 @@ class Catalogue:
             self.arrays[field], self.fields[array] = array, field
         return self.arrays[field]
 
+    def require_size(self, field: DiscreteFunction, position: int, least: int) -> None:
+        self.least_sizes[field, position] = max(self.least_sizes.get((field, position), 0), least)
+
+    def radius_of(self, sweep: Sweep) -> int:
+        """How far outside the domain the points of a sweep may lie."""
+        return next((p.sparse.r for p in self.tables.values() if p.points is sweep.points), 0)
+
     def record(self, sweep: Sweep) -> None:
         """Note how a sweep indexes its fields, which decides the default bounds."""
         self.written.update(self.fields[region.array] for region in writes(sweep))
         for region in writes(sweep) + reads(sweep):
             for position, span in enumerate(region.spans):
-                if region.array in self.fields and span.base in self.dimensions:
-                    use = Use(self.fields[region.array], position, span.low, span.high)
-                    self.uses[self.dimensions[span.base]].append(use)
+                field, sampled = self.fields[region.array], self.subsampled.get(span.base)
+                own: Any = field.dimensions[position]
+                if own.is_Conditional and own.axis == own and own.symbolic_factor == 1:
+                    continue  # Its index is moved by its condition, which also limits it.
+                if isinstance(span.base, Symbol) and span.base in self.dimensions:
+                    self.uses[self.dimensions[span.base]].append(
+                        Use(field, position, span.low, span.high)
+                    )
+                elif sampled is not None and sampled.condition is None:
+                    use = Use(field, position, span.low, span.high, sampled.symbolic_factor)
+                    self.uses[sampled.root].append(use)

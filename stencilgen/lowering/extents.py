@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from stencilgen.dsl.dimensions import Dimension
-from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.dsl.dimensions import DefaultDimension, Dimension
 from stencilgen.dsl.symbols import Constant
 from stencilgen.exceptions import InvalidArgument
 from stencilgen.lowering.catalogue import Catalogue
@@ -12,25 +11,39 @@ from stencilgen.lowering.overrides import Actual
 
 
 class Extents:
-    def __init__(self, catalogue: Catalogue, actuals: dict[Any, Actual]) -> None:
-        self.catalogue, self.actuals = catalogue, actuals
+    def __init__(
+        self, catalogue: Catalogue, actuals: dict[Any, Actual], given: dict[Any, Any]
+    ) -> None:
+        self.catalogue, self.actuals, self.given = catalogue, actuals, given
+        self._sizes: dict[Dimension, dict[int, str]] = {}
 
     def sizes(self, dimension: Dimension) -> dict[int, str]:
         """Each size that a field has along a dimension, with the name of such a field."""
+        if dimension not in self._sizes:
+            self._sizes[dimension] = self._find_sizes(dimension)
+        return self._sizes[dimension]
+
+    def _find_sizes(self, dimension: Dimension) -> dict[int, str]:
         declared = [
             (field, position)
             for field in self.actuals
             for position, own in enumerate(field.dimensions)
             if own.root == dimension
         ]
-        used = [(use.field, use.position) for use in self.catalogue.uses.get(dimension, ())]
+        uses = self.catalogue.uses.get(dimension, ())
+        used = [(use.field, use.position) for use in uses if use.factor == 1]
         axes = [axis for axis in declared if axis in used] or used or declared
         found = {
             self.actuals[field].shape[position]: field.name
             for field, position in axes
-            if not field.dimensions[position].is_Stepping
+            if not field.dimensions[position].is_Derived and position != (field.ring or [None])[0]
         }
-        return found or {grid.shape[i]: field.name for field, grid, i in self._grids(dimension)}
+        if not found and isinstance(dimension, DefaultDimension):
+            return {dimension.default_value: dimension.name}
+        grids = (
+            item for item in self._grids(dimension) if item[1].dimensions[item[2]] == dimension
+        )
+        return found or {grid.shape[axis]: field.name for field, grid, axis in grids}
 
     def size(self, dimension: Dimension) -> int | None:
         sizes = self.sizes(dimension)
@@ -45,36 +58,56 @@ class Extents:
     def first(self, dimension: Dimension) -> int:
         """Space has a halo to read. Elsewhere the range shrinks until every offset fits."""
         uses = () if dimension.is_Space else self.catalogue.uses.get(dimension, ())
-        return max([0, *(-use.low for use in uses)])
+        return max([0, *(-use.low * self._number(use.factor) for use in uses)])
 
     def last(self, dimension: Dimension) -> int | None:
-        uses = () if dimension.is_Space else self.catalogue.uses.get(dimension, ())
-        size = self.size(dimension)
-        return None if size is None else size - 1 - max([0, *(use.high for use in uses)])
+        uses, size = self.catalogue.uses.get(dimension, ()), self.size(dimension)
+        if size is not None and dimension.is_Space:
+            return size - 1
+        ends = (
+            [] if size is None else [size - 1 - max([0, *(u.high for u in uses if u.factor == 1)])]
+        )
+        # A field that holds only some of the indices is full sooner or later too.
+        for use in uses:
+            own, held = (
+                use.field.dimensions[use.position],
+                self.actuals[use.field].shape[use.position],
+            )
+            plain = own.is_Conditional and (own.condition is None or not ends)
+            if plain and not (use.field.ring and own.is_Time):
+                spare = 0 if dimension.is_Space else max(use.high, 0)
+                ends.append((held - spare) * self._number(use.factor) - 1)
+        return min(ends, default=None)
+
+    def _number(self, factor: Any) -> int:
+        value = self.given.get(factor, factor)
+        return int(value.data if isinstance(value, Constant) else value)
 
     def _grids(self, dimension: Dimension) -> list[tuple[Any, Any, int]]:
-        """Each field's grid and its axis along a dimension. Sparse fields count only alone."""
+        """Each field's grid and its axis along a dimension.
+
+        Sparse fields and subsampled grids count only where there is nothing else.
+        """
         found = [
-            (formal, actual.field.grid, axis)
+            (formal, actual.field.grid.root, axis, formal.is_SparseFunction or own != dimension)
             for formal, actual in self.actuals.items()
             if formal.grid and actual.field.grid and formal.grid.dim == actual.field.grid.dim
-            for axis, own in enumerate(formal.grid.dimensions)
+            for axis, own in enumerate(formal.grid.root.dimensions)
             if own.root == dimension
         ]
-        return [item for item in found if not isinstance(item[0], SparseFunction)] or found
+        return [item[:3] for item in [item for item in found if not item[3]] or found]
 
     def origin(self, dimension: Dimension) -> float | None:
         values = [(field, grid.origin[axis]) for field, grid, axis in self._grids(dimension)]
         return _agreed(values, f"origin along `{dimension}`", f"o_{dimension.name}")
 
     def spacing(self, dimension: Dimension) -> float | None:
-        values = []
-        for field, grid, axis in self._grids(dimension):
-            symbol = grid.dimensions[axis].spacing
-            values.append(
-                (field, float(symbol.data) if isinstance(symbol, Constant) else grid.spacing[axis])
-            )
-        return _agreed(values, f"spacing along `{dimension}`", str(dimension.spacing))
+        """The value of the symbol in the dimension's spacing."""
+        grids = self._grids(dimension)
+        values = [
+            (field, float(grid.spacing_map[grid.spacing_symbols[i]])) for field, grid, i in grids
+        ]
+        return _agreed(values, f"spacing along `{dimension}`", str(dimension.unit))
 
 
 def _agreed(values: list[tuple[Any, float]], what: str, argument: str) -> float | None:

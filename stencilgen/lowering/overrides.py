@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import SparseFunction
 from stencilgen.exceptions import InvalidArgument, InvalidType
 from stencilgen.ir.evaluation import Memory
@@ -47,6 +47,18 @@ def _check_field(formal: DiscreteFunction, given: DiscreteFunction) -> None:
             "time axes": [i for i, d in enumerate(field.dimensions) if d.is_Time],
             "buffered": field.ring is not None,
             "grid dimensions": field.grid.dim if isinstance(field, SparseFunction) else None,
+            "staggering": [float(place) for place in field.place.values()],
+            "first index in its grid": field.start,
+            "subsampling factors": [getattr(d, "symbolic_factor", 1) for d in field.dimensions],
+            "interpolation": (field.interpolation, field.r) if field.is_SparseFunction else None,
+            "positions": [s.dtype for s in field.sources] if field.is_SparseFunction else None,
+            "periodic axes": getattr(field.grid and field.grid.root, "periodic", None)
+            if formal.grid and given.grid
+            else None,
+            "boundaries": [
+                [getattr(side, "values", side) for side in field.boundaries.get(d, ())]
+                for d in field.dimensions
+            ],
             "dtype": np.dtype(field.dtype).name,
         }
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from stencilgen.dsl.differentiable import Located, fields_in
+from stencilgen.dsl.complex import real_and_imaginary
+from stencilgen.dsl.differentiable import Located
 from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.equations import Eq
-from stencilgen.dsl.sparse import Injection, Transfer
-from stencilgen.exceptions import InvalidOperator
-from stencilgen.ir.algebra import apply, cast
+from stencilgen.dsl.sparse import Injection, Interpolation, Transfer
+from stencilgen.dsl.staggering import evaluated_for, located_at
+from stencilgen.exceptions import InvalidOperator, Unsupported
+from stencilgen.ir.algebra import all_of, apply, cast, number
 from stencilgen.ir.dependences import order_axes
-from stencilgen.ir.expr import DOUBLE, SINGLE, Access, Expr, Symbol, Type, walk
+from stencilgen.ir.expr import BOOL, Access, Expr, Op, Symbol, walk
 from stencilgen.ir.nodes import Axis, Expression, Sweep
 from stencilgen.ir.printer import show
 from stencilgen.lowering.catalogue import Catalogue
@@ -31,65 +32,95 @@ class Stage:
     time: Axis | None
 
 
-def lower_equation(equation: Eq, catalogue: Catalogue) -> Stage:
-    if not isinstance(equation.lhs, Located) or equation.lhs._expanded() is not None:
-        raise InvalidOperator(
-            f"`{equation.lhs}` cannot be assigned to. The left side must be a field at one of its "
-            "points; `solve` rearranges an equation into that form."
-        )
-    translate = Translator(catalogue, _precision(equation))
-    target, value = translate.access(equation.lhs), translate(equation.rhs)
-    implicit = [catalogue.index(d) for d in equation.implicit_dims]
-    present = target.symbols | value.symbols | set(implicit)
+def lower_equation(equation: Eq, box: Iterable[Dimension], catalogue: Catalogue) -> Stage:
+    """`box` confines those of its dimensions that the equation runs over."""
+    translate = Translator(catalogue, equation.args)
+    statement = _assignment(equation, translate)
+    target, value = statement.target, statement.value
+    assert isinstance(target, Access)
+    implicit = [translate.loop_of(d) for d in equation.implicit_dims]
     if isinstance(equation, Transfer):
         points = equation.points
-        present |= {catalogue.index(d) for d in (points.point_dim, *points.grid.dimensions)}
-    confining = [*translate.dimensions, *equation.implicit_dims]
-    confining += equation.subdomain.dimensions if equation.subdomain else ()
+        implicit += [catalogue.index(d) for d in (points.point_dim, *points.grid.dimensions)]
+    guard = _guard(translate)
+    roots = [target, value, *([guard] if guard else [])]
+    present = {*implicit, *(symbol for root in roots for symbol in root.symbols)}
     indices = [index for index in catalogue.dimensions if index in present]
-    axes = [_axis(i, confining, translate) for i in _loop_order(implicit, indices, [target, value])]
-    times = [axis for axis in axes if catalogue.dimensions[axis.index].is_Time]
-    box = tuple(axis for axis in axes if axis not in times[:1])
-    sweep = Sweep(f"update_{target.array.name}", box, (_assignment(equation, target, value),))
+    confining = [*translate.dimensions, *box]
+    axes = [_axis(index, confining, translate) for index in _loop_order(implicit, indices, roots)]
+    time = next((axis for axis in axes if catalogue.dimensions[axis.index].is_Time), None)
+    sweep = Sweep(
+        f"update_{target.array.name}", tuple(a for a in axes if a is not time), (statement,), guard
+    )
     catalogue.record(sweep)
-    if isinstance(equation, Transfer):
-        sweep = at_points(equation, sweep, catalogue)
+    sweep = (
+        at_points(equation, sweep, catalogue)
+        if isinstance(equation, Transfer)
+        else order_axes(sweep)
+    )
+    return Stage(replace(sweep, comment=_description(equation, target)), time)
+
+
+def _assignment(equation: Eq, translate: Translator) -> Expression:
+    lhs, update = equation.lhs, equation.update
+    if getattr(lhs, "is_Symbol", False):
+        raise Unsupported(
+            f"The scalar `{lhs}` cannot be assigned to. Use its expression in its place, "
+            "or assign to an element of a Function."
+        )
+    if not isinstance(lhs, Located) or lhs._expanded() is not None:
+        raise InvalidOperator(
+            f"`{lhs}` cannot be assigned to. The left side must be a field at one of its "
+            "points; `solve` rearranges an equation into that form."
+        )
+    if lhs.function.is_complex_valued and update in ("min", "max"):
+        raise InvalidOperator(f"`{lhs.name}` is complex, and so has no least or greatest value.")
+    if isinstance(equation, Interpolation):
+        rhs = located_at(equation.rhs, dict.fromkeys(equation.points.grid.dimensions, Fraction(0)))
     else:
-        sweep = order_axes(sweep)
-    sweep = replace(sweep, comment=_description(equation, target))
-    return Stage(sweep, times[0] if times else None)
+        rhs = evaluated_for(equation.rhs, lhs)
+    target = translate.access(lhs)
+    value = translate.assignable(rhs, target)
+    rounds = isinstance(value, Op) and value.name == "cast" and value.args[0].dtype.kind == "f"
+    if update and rounds and target.dtype.kind in "iu" and not isinstance(equation, Transfer):
+        # Round the result, as C and NumPy do, and not the term that is added.
+        return Expression(target, cast(apply(update, *unify([target, *value.args])), target.dtype))
+    return Expression(target, value, update)
+
+
+def _guard(translate: Translator) -> Expr | None:
+    """The conditions of the equation's ConditionalDimensions, and of any inside those."""
+    tests: list[Expr] = []
+    done: set[Dimension] = set()
+    while pending := [d for d in translate.dimensions if d.is_Conditional and d not in done]:
+        done.update(pending)
+        for dimension in pending:
+            own = Translator(translate.catalogue, [dimension.guard])
+            test = own.condition(real_and_imaginary(dimension.guard)[0])
+            tests += test.args if isinstance(test, Op) and test.name == "and" else [test]
+            translate.dimensions |= own.dimensions
+    return all_of(test for test in tests if test is not number(True, BOOL))
 
 
 def _description(equation: Eq, target: Access) -> str:
     verb = "Adds to" if equation.update == "add" else "Sets"
     where = f" in {equation.subdomain.name}" if equation.subdomain else ""
     if isinstance(equation, Transfer):
-        where += f" {'around' if isinstance(equation, Injection) else 'at'} the points of {equation.points.name}"
+        preposition = "around" if isinstance(equation, Injection) else "at"
+        where += f" {preposition} the points of {equation.points.name}"
     return f"{verb} {show(target)}{where}."
-
-
-def _precision(equation: Eq) -> Type:
-    types = [np.dtype(field.dtype) for field in fields_in(equation)]
-    return SINGLE if SINGLE in types and DOUBLE not in types else DOUBLE
-
-
-def _assignment(equation: Eq, target: Access, value: Expr) -> Expression:
-    if equation.update and target.dtype.kind != "f" and value.dtype.kind == "f":
-        # Round the result, as C and NumPy do, and not the term that is added.
-        return Expression(
-            target, cast(apply(equation.update, *unify([target, value])), target.dtype)
-        )
-    return Expression(target, cast(value, target.dtype), equation.update)
 
 
 def _axis(index: Symbol, confining: Iterable[Dimension], translate: Translator) -> Axis:
     """The range that the equation's dimensions on this loop have in common."""
     root = translate.catalogue.dimensions[index]
-    parts: list[Any] = [d for d in confining if d.root == root and d.is_Sub] or [root]
-    first, last = (translate(bound) for bound in (parts[0].symbolic_min, parts[0].symbolic_max))
-    for part in dict.fromkeys(p for p in parts if p != parts[0]):
-        first = apply("max", first, translate(part.symbolic_min))
-        last = apply("min", last, translate(part.symbolic_max))
+    parts: list[Any] = list(dict.fromkeys(d for d in confining if d.root == root and d.is_Sub))
+    translate.catalogue.parts |= dict.fromkeys(parts)
+    (first, last), *others = (
+        map(translate, (d.symbolic_min, d.symbolic_max)) for d in parts or [root]
+    )
+    for other_first, other_last in others:
+        first, last = apply("max", first, other_first), apply("min", last, other_last)
     return Axis(index, first, last)
 
 

@@ -7,75 +7,82 @@ import numpy as np
 
 from stencilgen.exceptions import InvalidArgument, warn
 from stencilgen.ir.evaluation import Memory
-from stencilgen.ir.expr import Array, Symbol
 from stencilgen.lowering.extents import Extents
-from stencilgen.lowering.overrides import Actual
 from stencilgen.lowering.transfers import PointPlan
-from stencilgen.runtime.points import Frame, Table, gather_table, scatter_table
+from stencilgen.runtime.points import Frame, Table, gather_table, positions_in, scatter_table
+
+Value = Callable[[Any], Any]  # The value that a symbol has in this call.
 
 
 def bind_table(
-    plan: PointPlan,
-    actuals: dict[Any, Actual],
-    value: Callable[[Any], Any],
-    extents: Extents,
-    scalars: dict[Symbol, Any],
-    memory: dict[Array, Memory],
-) -> None:
+    plan: PointPlan, value: Value, extents: Extents
+) -> tuple[dict[Any, int], dict[Any, Memory]]:
+    """The values of the plan's parameters, and the memory of its arrays."""
     sparse, point = plan.sparse, plan.sparse.point_dim
     chosen = range(value(point.symbolic_min), value(point.symbolic_max) + 1)
-    coordinates = actuals[sparse.coordinates].memory.values
-    if coordinates.shape[1] != sparse.grid.dim or (
-        chosen and not 0 <= chosen[0] <= chosen[-1] < len(coordinates)
-    ):
-        raise InvalidArgument(
-            f"`{sparse.name}` needs {sparse.grid.dim} coordinates for each of its points {chosen.start} to "
-            f"{chosen.stop - 1}, but `{sparse.coordinates.name}` has shape {coordinates.shape}."
-        )
-    coordinates = coordinates[chosen.start : chosen.stop]
-    frames = tuple(_frame(plan, axis, actuals, value, extents) for axis in range(sparse.grid.dim))
+    sources = [_rows(source, chosen, extents) for source in sparse.sources]
+    frames = tuple(_frame(plan, axis, value, extents) for axis in range(sparse.grid.dim))
     cached = plan.cached
-    if not (cached and cached[0] == (chosen, frames) and np.array_equal(cached[1], coordinates)):
-        table = _table(plan, coordinates, chosen, frames)
-        cached = plan.cached = ((chosen, frames), coordinates.copy(), table)
+    if not (
+        cached and cached[0] == (chosen, frames) and all(map(np.array_equal, cached[1], sources))
+    ):
+        table = _table(plan, sources, chosen, frames)
+        cached = plan.cached = ((chosen, frames), [rows.copy() for rows in sources], table)
     table = cached[2]
     if table.outside:
         warn(
-            f"{table.outside} of the {len(chosen)} points of `{sparse.name}` lie outside the grid, and are "
-            "cut off. Coordinates are in the grid's units, between its origin and origin + extent."
+            f"{table.outside} of the {len(chosen)} points of `{sparse.name}` lie outside the grid, "
+            "and are cut off. Coordinates run from the grid's origin to origin + extent."
         )
-    scalars[plan.points.count] = len(table.ids)
+    scalars: dict[Any, int] = {plan.points.count: len(table.ids)}
     for axis, first, last in zip(plan.box, table.first, table.last, strict=True):
-        scalars |= {axis.first: first, axis.last: last}  # type: ignore[dict-item]
-    arrays = (plan.points.cells, plan.points.starts, plan.ids, plan.weights)
-    for array, values in zip(
-        arrays, (table.cells, table.starts, table.ids, table.weights), strict=True
+        scalars |= {axis.first: first, axis.last: last}
+    arrays = {plan.points.cells: table.cells, plan.points.starts: table.starts}
+    arrays |= {plan.ids: table.ids, plan.weights: table.weights}
+    return scalars, {array: Memory(values, (0,) * values.ndim) for array, values in arrays.items()}
+
+
+def _rows(source: Any, chosen: range, extents: Extents) -> Any:
+    values = extents.actuals[source].memory.values
+    if values.shape[1:] != source.shape[1:] or (
+        chosen and (chosen[0] < 0 or chosen[-1] >= len(values))
     ):
-        memory[array] = Memory(values, (0,) * values.ndim)
+        raise InvalidArgument(
+            f"`{source.name}` has shape {values.shape}, but needs values of shape "
+            f"{source.shape[1:]} for each of the points {chosen.start} to {chosen.stop - 1}."
+        )
+    return values[chosen.start : chosen.stop]
 
 
-def _frame(
-    plan: PointPlan,
-    axis: int,
-    actuals: dict[Any, Actual],
-    value: Callable[[Any], Any],
-    extents: Extents,
-) -> Frame:
-    sparse, dimension = plan.sparse, plan.sparse.grid.dimensions[axis].root
+def _frame(plan: PointPlan, axis: int, value: Value, extents: Extents) -> Frame:
+    sparse, target, dimension = plan.sparse, plan.target, plan.sparse.grid.dimensions[axis]
     first, last = value(dimension.symbolic_min) - sparse.r, value(dimension.symbolic_max) + sparse.r
-    for position, own in enumerate(plan.target.dimensions if plan.target is not None else ()):
-        if own.root == dimension:  # There is nowhere to put what falls beyond the halo.
-            held = actuals[plan.target].memory.limits[position]
-            first, last = max(first, held[0]), min(last, held[1])
-    origin, spacing = value(sparse.grid.origin_symbols[axis]), value(dimension.spacing)
-    return Frame(origin, spacing, min(extents.sizes(dimension)), first, last)
+    wraps, stagger = sparse.grid.periodic[axis], 0.0
+    for position, own in enumerate(target.dimensions if target is not None else ()):
+        if target is not None and own.axis == dimension:
+            stagger = float(target.place[dimension])
+            low, high = extents.actuals[target].memory.limits[position]
+            if not wraps:  # There is nowhere to put what falls beyond the halo.
+                first, last = (
+                    max(first, low + target.start[position]),
+                    min(last, high + target.start[position]),
+                )
+    if sparse.sources[0] is sparse.coordinates:
+        origin, spacing = value(sparse.grid.origin_symbols[axis]), value(dimension.spacing)
+    else:
+        origin, spacing = 0.0, 1.0  # The points are given by index.
+    stagger *= sparse.interpolation != "precomputed"
+    return Frame(origin, spacing, min(extents.sizes(dimension)), first, last, stagger, wraps)
 
 
-def _table(plan: PointPlan, coordinates: Any, chosen: range, frames: tuple[Frame, ...]) -> Table:
-    if not np.isfinite(coordinates).all():
-        bad = chosen[int(np.flatnonzero(~np.isfinite(coordinates).all(axis=1))[0])]
+def _table(plan: PointPlan, sources: list[Any], chosen: range, frames: tuple[Frame, ...]) -> Table:
+    coordinates, *tables = sources
+    if not (finite := np.isfinite(coordinates).all(axis=1)).all():
+        bad = chosen[int(np.argmin(finite))]
         raise InvalidArgument(
             f"The coordinates of point {bad} of `{plan.sparse.name}` are not finite."
         )
+    positions, outside = positions_in(frames, coordinates)
+    lowest, weights = plan.sparse.weights_at(positions, *tables)
     build = gather_table if plan.target is None else scatter_table
-    return build(coordinates, np.array(chosen, np.int64), frames, plan.sparse.weights_at)
+    return build(frames, np.array(chosen, np.int64), lowest, weights, outside)

@@ -1,11 +1,12 @@
 """Makes injection and interpolation into sweeps over a sorted list of grid cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stencilgen.dsl.fields import DiscreteFunction
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import Injection, SparseFunction, Transfer
-from stencilgen.ir.algebra import cast, mul, number, substitute
+from stencilgen.ir.algebra import cast, mul, number, select, substitute
 from stencilgen.ir.dependences import order_axes
 from stencilgen.ir.expr import DOUBLE, INT, Access, Array, Expr, Op, Parameter, Stencil, Symbol
 from stencilgen.ir.nodes import Axis, Expression, Order, Points, Sweep
@@ -36,26 +37,34 @@ def at_points(equation: Transfer, sweep: Sweep, catalogue: Catalogue) -> Sweep:
     cell_indices = [axis.index for axis in plan.box]
     others = tuple(axis for axis in sweep.axes if axis.index not in (point, *cell_indices))
     (statement,) = find(Expression, sweep.body)
-    value = statement.value
-    if isinstance(value, Op) and value.name == "cast":
-        value = value.args[0]
-    (value,) = unify([value], real=True)
+    value, guard = statement.value, sweep.guard
+    if guard and not injects and not guard.symbols.isdisjoint(cell_indices):
+        # A condition on the grid is tested at each corner.
+        test, guard = guard, None
+        value = _each_part(value, lambda v: select(test, v, number(0, v.dtype)))
     if injects:
-        value = mul(cast(Access(plan.weights, (entry,)), value.dtype), value)
+        value = _each_part(value, lambda v: mul(cast(Access(plan.weights, (entry,)), v.dtype), v))
         axes = order_axes(replace(sweep, axes=(*plan.box, *others), points=plan.points)).axes
     else:
-        value = _gathered(value, plan)
+        value = _each_part(value, lambda v: _gathered(v, plan))
         # Cells may be taken in any order if the points may.
         own = (next(axis for axis in sweep.axes if axis.index is point), *others)
         first, *rest = order_axes(replace(sweep, axes=own)).axes
         order = Order.FREE if first.order is Order.FREE else Order.FORWARD
         axes = (*(replace(axis, order=order) for axis in plan.box), *rest)
     numbered: dict[Expr, Expr] = {point: Access(plan.ids, (entry,))}
-    statement = replace(statement, value=cast(value, statement.target.dtype))
+    statement = replace(statement, value=value)
     label = f"{'inject' if injects else 'interpolate'}_{equation.points.name}"
     body = (with_values(statement, lambda e: substitute(e, numbered)),)
-    guard = sweep.guard and substitute(sweep.guard, numbered)
-    return Sweep(label, axes, body, guard, plan.points)
+    return Sweep(label, axes, body, guard and substitute(guard, numbered), plan.points)
+
+
+def _each_part(value: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply a rule to a value before it is rounded; to a complex one, part by part."""
+    if isinstance(value, Op) and value.name == "complex":
+        return Op("complex", tuple(_each_part(part, rule) for part in value.args), value.dtype)
+    unrounded = value.args[0] if isinstance(value, Op) and value.name == "cast" else value
+    return cast(rule(*unify([unrounded], real=True)), value.dtype)
 
 
 def _gathered(value: Expr, plan: PointPlan) -> Expr:
@@ -72,8 +81,8 @@ def _plan(
     sparse: SparseFunction, target: DiscreteFunction | None, catalogue: Catalogue
 ) -> PointPlan:
     if (sparse, target) not in catalogue.tables:
-        catalogue.array(sparse)
-        catalogue.array(sparse.coordinates)
+        for own in (sparse, *sparse.sources):
+            catalogue.array(own)
         name, indices = sparse.name, [catalogue.index(d) for d in sparse.grid.dimensions]
         box = tuple(
             Axis(i, Parameter(f"{name}_{i.name}_m"), Parameter(f"{name}_{i.name}_M"))

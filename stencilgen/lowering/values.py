@@ -6,17 +6,20 @@ is done in float64, and rounded where it meets a field.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import sympy
 from sympy.core.relational import Relational
 
+from stencilgen.dsl.complex import Part, is_complex, real_and_imaginary
+from stencilgen.dsl.coordinates import Coordinate
 from stencilgen.dsl.derivatives import Derivative
-from stencilgen.dsl.differentiable import Located
-from stencilgen.dsl.dimensions import Dimension, as_fraction, in_points
+from stencilgen.dsl.differentiable import Located, fields_in
+from stencilgen.dsl.dimensions import Dimension, as_fraction
 from stencilgen.exceptions import InvalidOperator, Unsupported
 from stencilgen.ir import algebra
 from stencilgen.ir.algebra import add, apply, cast, compare, divide, mul, number, select
@@ -31,7 +34,6 @@ from stencilgen.ir.expr import (
     Op,
     Stencil,
     Symbol,
-    Type,
 )
 from stencilgen.ir.operations import LIBRARY
 from stencilgen.lowering.catalogue import Catalogue
@@ -59,8 +61,11 @@ def unify(operands: Sequence[Expr], real: bool = False) -> list[Expr]:
 class Translator:
     """Lowers the expressions of one equation, and keeps the dimensions that it meets."""
 
-    def __init__(self, catalogue: Catalogue, precision: Type) -> None:
-        self.catalogue, self.precision = catalogue, precision
+    def __init__(self, catalogue: Catalogue, expressions: Iterable[Any]) -> None:
+        """The precision is that of the widest real or complex field in `expressions`."""
+        types = [np.dtype(f.dtype) for expr in expressions for f in fields_in(expr)]
+        widths = {np.finfo(dtype).bits for dtype in types if dtype.kind in "fc"}
+        self.catalogue, self.precision = catalogue, SINGLE if widths == {32} else DOUBLE
         self.dimensions: dict[Dimension, None] = {}
         self._known: dict[Any, Expr] = {}
 
@@ -76,9 +81,12 @@ class Translator:
                     return self(between)
                 access = self.access(expr)
                 return cast(access, self.precision if access.dtype.kind == "f" else INT)
+            case Part():
+                return self._part(expr)
+            case Coordinate():
+                return self(expr._expanded())
             case Dimension():
-                self.dimensions[expr] = None
-                return self.catalogue.index(expr)
+                return self._dimension(expr)
             case sympy.Symbol():
                 baked = self.catalogue.baked.get(expr)
                 return self.catalogue.parameter(expr) if baked is None else self(baked)
@@ -100,14 +108,54 @@ class Translator:
                 return self(expr.args[0])
         return self._function(expr)
 
+    def assignable(self, expr: Any, target: Access) -> Expr:
+        """The value of any expression, in the type of `target`."""
+        real, imaginary = real_and_imaginary(expr) if is_complex(expr) else (expr, sympy.S.Zero)
+        if target.dtype.kind == "c":
+            part = SINGLE if target.dtype.itemsize == 8 else DOUBLE
+            return Op(
+                "complex", (cast(self(real), part), cast(self(imaginary), part)), target.dtype
+            )
+        if imaginary != 0:
+            raise InvalidOperator(
+                f"`{target.array.name}` is real, and cannot hold the complex value `{expr}`. "
+                "Give it a complex `dtype`, or take Real, Imag or Abs of the value."
+            )
+        return cast(self(real), target.dtype)
+
+    def _part(self, part: Part) -> Expr:
+        whole, imaginary = part.args
+        if whole in self.catalogue.baked:
+            return self(self.catalogue.baked[whole].as_real_imag()[imaginary])
+        if not isinstance(whole, Located):
+            return self.catalogue.parameter(part)
+        access = self.access(whole)
+        own = SINGLE if access.dtype.itemsize == 8 else DOUBLE
+        return cast(Op("imag" if imaginary else "real", (access,), own), self.precision)
+
+    def _dimension(self, dimension: Any) -> Expr:
+        self.dimensions[dimension] = None
+        if not dimension.is_Derived:
+            return self.catalogue.index(dimension)
+        if not dimension.is_Conditional:
+            return self(dimension.parent)
+        index = cast(self(dimension.index), INT)
+        if dimension.symbolic_factor != 1:
+            self.catalogue.subsampled[index] = dimension
+        return index
+
+    def loop_of(self, dimension: Dimension) -> Symbol:
+        """Make the equation run over a dimension, and return the index of that loop."""
+        self(dimension)
+        return self.catalogue.index(dimension)
+
     def access(self, located: Located) -> Access:
         field = located.function
-        pairs = zip(located.args, field.dimensions, strict=True)
-        indices = tuple(self._index(index, own, located) for index, own in pairs)
+        pairs = zip(located.cells, field.start, strict=True)
+        indices = tuple(add(self._index(cell, located), -start) for cell, start in pairs)
         return Access(self.catalogue.array(field), indices)
 
-    def _index(self, index: Any, own: Dimension, located: Located) -> Expr:
-        index = in_points(index, own)
+    def _index(self, index: Any, located: Located) -> Expr:
         exact = {n: sympy.Rational(as_fraction(n)) for n in index.atoms(sympy.Float)}
         value = self(index.xreplace(exact) if exact else index)
         if not _is_whole(value):
@@ -161,7 +209,9 @@ class Translator:
         return mul(*factors)
 
     def _derivative(self, derivative: Derivative) -> Expr:
-        if any(d.is_Time or d.axis != d.root for d in derivative.dims):
+        if any(
+            p.dimension.is_Time or p.dimension.axis != p.dimension.root for p in derivative.partials
+        ):
             return self(derivative._expanded())
         value = self(derivative.expr)
         for taps in derivative.taps:
@@ -209,6 +259,12 @@ class Translator:
                 if len(operands) == 1:
                     return apply(name.lower(), *operands)
                 return reduce(lambda a, b: apply(name.lower(), a, b), operands)
+            case "re" | "conjugate":
+                return self(args[0])
+            case "im":
+                return number(0)
+            case "arg":
+                return apply("atan2", *unify([number(0), self(args[0])], real=True))
             case "floor":
                 return self._floor(args[0])
             case "ceiling":

@@ -112,7 +112,7 @@ class Bounds:
         finally:
             for array in self.written:
                 if fitted[array] is not memory[array]:
-                    memory[array].values[...] = _part(fitted[array], memory[array])
+                    memory[array].values[...] = fitted[array].part(memory[array].limits)
 
 
 def _demands_of(sweep: Sweep, time: tuple[Axis, ...]) -> list[_Demand]:
@@ -148,7 +148,10 @@ def _fits(
     first, last = memory[array].limits[position]
     if first <= low and high <= last:
         return True
-    if not demand.written and (position, span.base) in array.zero_extended:
+    if (demand.sweep.fills_halo or not demand.written) and (
+        position,
+        span.base,
+    ) in array.zero_extended:
         old = needed[array][position]
         needed[array][position] = (min(old[0], low), max(old[1], high))
         return True
@@ -191,12 +194,5 @@ def _staged(array: Array, held: Memory, needed: list[tuple[int, int]]) -> Memory
     shape, halo = tuple(last + 1 for _, last in needed), tuple((-first, 0) for first, _ in needed)
     storage = Storage(array.name, shape, halo, dtype, bool(array.zero_extended))
     copy = Memory(storage.with_halo, storage.origin)
-    _part(copy, held)[...] = held.values
+    copy.part(held.limits)[...] = held.values
     return copy
-
-
-def _part(whole: Memory, part: Memory) -> Any:
-    """The view of `whole` that has the indices of `part`."""
-    return whole.values[
-        tuple(slice(o + a, o + b + 1) for o, (a, b) in zip(whole.origin, part.limits, strict=True))
-    ]

@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 from stencilgen.ir.context import context_members
@@ -51,20 +53,29 @@ class Executable:
                 function.parameters
             )
             symbol.restype = None
+        self.entry = self._functions[kernel.entry.name]
 
     def usable_threads(self, wanted: int | None) -> int:
         """`wanted`, or what OpenMP would take. GNU OpenMP hangs if its threads are forked."""
         forked = bool(_threads_started_in - {os.getpid()})
         return 1 if forked else wanted or self._library.sg_max_threads()
 
-    def run(self, scalars: Scalars, memory: dict[Array, Memory], operations: int) -> Outcome:
+    def run(
+        self,
+        scalars: Scalars,
+        memory: dict[Array, Memory],
+        operations: int,
+        reached: dict[int, int],
+    ) -> Outcome:
+        """`reached` holds the last step of each time loop, and is put back if the run is cut short."""
         if scalars[self.kernel.threads] > 1:
             _threads_started_in.add(os.getpid())
         context = self._context(scalars, memory)
         if operations <= _SHORT_RUN:
-            self._functions[self.kernel.entry.name](context)
+            self.entry(context)
         else:
-            self._run_in_pieces(context, scalars)
+            reached.clear()
+            self._run_in_pieces(context, scalars, reached)
         return Outcome(
             self._read(context, self.kernel.status),
             bool(self._read(context, self.kernel.fp_faults)),
@@ -79,31 +90,37 @@ class Executable:
             values[array] = held.address
             strides = (stride // held.values.itemsize for stride in held.values.strides)
             values.update(zip(array.strides, strides, strict=False))
-            for (first, last), limits in zip(array.limits, held.limits, strict=True):
-                values[first], values[last] = limits
         # What is left out belongs to the kernel: its status, and its temporaries.
         return self._context_type(*(values.get(member, 0) for member in self._members))
 
-    def _run_in_pieces(self, context: Any, scalars: Scalars) -> None:
+    def _run_in_pieces(self, context: Any, scalars: Scalars, reached: dict[int, int]) -> None:
+        loops = count()
         try:
             self._functions["setup"](context)
             for phase in self.kernel.phases:
                 if self._read(context, self.kernel.status):
                     break
+                function = self._functions[phase.function]
                 if phase.time is None:
-                    self._functions[phase.function](context)
+                    function(context)
                 else:
-                    self._run_steps(self._functions[phase.function], context, phase.time, scalars)
+                    note = partial(reached.__setitem__, next(loops))
+                    self._run_steps(function, context, phase.time, scalars, note)
         finally:
             self._functions["teardown"](context)
 
-    def _run_steps(self, function: Any, context: Any, axis: Axis, scalars: Scalars) -> None:
+    def _run_steps(
+        self, function: Any, context: Any, axis: Axis, scalars: Scalars, note: Callable[[int], None]
+    ) -> None:
         """Come back to Python often enough for it to see a signal."""
         steps = range(integer(axis.first, scalars), integer(axis.last, scalars) + 1)
-        steps, count = steps[:: -1 if axis.order is Order.BACKWARD else 1], 1
+        steps, length = steps[:: -1 if axis.order is Order.BACKWARD else 1], 1
         while steps and not self._read(context, self.kernel.status):
-            piece, steps = steps[:count], steps[count:]
-            started = time.perf_counter()
-            function(context, *sorted((piece[0], piece[-1])))
+            piece, steps = steps[:length], steps[length:]
+            ends, started = sorted((piece[0], piece[-1])), time.perf_counter()
+            try:
+                function(context, *ends)
+            finally:
+                note(piece[-1])  # An interrupt is raised only once the piece is done.
             pace = _PIECE_SECONDS / max(time.perf_counter() - started, 1e-6)
-            count = max(1, int(count * min(pace, 8)))
+            length = max(1, int(length * min(pace, 8)))

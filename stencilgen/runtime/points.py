@@ -1,6 +1,5 @@
 """Works out, in float64, the cells and weights of points off the grid, sorted by cell."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from stencilgen.runtime.storage import aligned_copy
 
 Values = NDArray[Any]
-Weigh = Callable[[Values], tuple[Values, Values]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,8 @@ class Frame:
     size: int
     first: int
     last: int
+    stagger: float  # Where in its cell the field on the grid lives.
+    periodic: bool
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,45 @@ class Table:
     outside: int  # How many of the points lie outside the grid.
 
 
+def positions_in(frames: tuple[Frame, ...], coordinates: Values) -> tuple[Values, int]:
+    """Coordinates in cells, and how many points lie outside the grid."""
+    positions, on_grid = np.empty(coordinates.shape), np.ones(len(coordinates), bool)
+    for axis, frame in enumerate(frames):
+        position = np.clip(
+            (coordinates[:, axis] - frame.origin) / frame.spacing, -(2.0**52), 2.0**52
+        )
+        if frame.periodic:
+            # Twice, because a tiny negative number wraps to the size itself.
+            positions[:, axis] = (position - frame.stagger) % frame.size % frame.size
+            continue
+        inside = np.clip(position, 0, frame.size - 1)
+        # A point meant for the edge may have passed through float32 on its way here.
+        near = np.abs(position - inside) <= np.finfo(np.float32).eps * frame.size
+        positions[:, axis] = np.where(near, inside, position) - frame.stagger
+        on_grid &= near
+    return positions, int(np.count_nonzero(~on_grid))
+
+
 def scatter_table(
-    coordinates: Values, ids: Values, frames: tuple[Frame, ...], weigh: Weigh
+    frames: tuple[Frame, ...], ids: Values, lowest: Values, weights: Values, outside: int
 ) -> Table:
     """An entry and a weight for each corner that gets a share of each point."""
-    lowest, weights, outside = _corners(coordinates, frames, weigh)
     steps = np.array(list(product(range(weights.shape[-1]), repeat=len(frames))))
-    shares = weights[:, np.arange(len(frames)), steps].prod(axis=-1)
+    shares = _counted(frames, lowest, weights)[:, np.arange(len(frames)), steps].prod(axis=-1)
     # A corner without a share is left out: in the halo, the expression may be 1/0.
     point, corner = np.nonzero(shares)
-    return _sorted(lowest[point] + steps[corner], ids[point], shares[point, corner], outside)
+    cells = lowest[point] + steps[corner]
+    for axis, frame in enumerate(frames):
+        if frame.periodic:
+            cells[:, axis] %= frame.size
+    return _sorted(cells, ids[point], shares[point, corner], outside)
 
 
 def gather_table(
-    coordinates: Values, ids: Values, frames: tuple[Frame, ...], weigh: Weigh
+    frames: tuple[Frame, ...], ids: Values, lowest: Values, weights: Values, outside: int
 ) -> Table:
     """An entry for each point, at its lowest corner, with a row of weights for each axis."""
-    lowest, weights, outside = _corners(coordinates, frames, weigh)
-    width = weights.shape[-1]
+    weights, width = _counted(frames, lowest, weights), weights.shape[-1]
     for axis, frame in enumerate(frames):
         # Slide corners that have no weight into the domain, so that they read real values.
         for first, last in ((frame.first, frame.last), (0, frame.size - 1)):
@@ -68,26 +89,17 @@ def gather_table(
     return _sorted(lowest, ids, weights, outside)
 
 
-def _corners(
-    coordinates: Values, frames: tuple[Frame, ...], weigh: Weigh
-) -> tuple[Values, Values, int]:
-    origin, spacing, size, first, last = np.array([list(vars(f).values()) for f in frames], float).T
-    positions = np.clip((coordinates - origin) / spacing, -(2.0**52), 2.0**52)
-    # A point meant for the edge may have passed through float32 on its way here.
-    inside = np.clip(positions, 0, size - 1)
-    on_grid = np.abs(positions - inside) <= np.finfo(np.float32).eps * size
-    lowest, weights = weigh(np.where(on_grid, inside, positions))
+def _counted(frames: tuple[Frame, ...], lowest: Values, weights: Values) -> Values:
+    first, last = np.array([(frame.first, frame.last) for frame in frames]).T[..., None]
     corners = lowest[..., None] + np.arange(weights.shape[-1])
-    counted = (corners >= first[:, None]) & (corners <= last[:, None])
-    return lowest, weights * counted, int(np.count_nonzero(~on_grid.all(axis=1)))
+    return weights * ((corners >= first) & (corners <= last))
 
 
 def _sorted(cells: Values, ids: Values, weights: Values, outside: int) -> Table:
     order = np.lexsort(cells.T[::-1])  # Stable, so the points of one cell keep their order.
-    cells, rank = cells[order], cells.shape[1]
+    cells, rank = aligned_copy(cells[order]), cells.shape[1]
     first = cells.min(axis=0).tolist() if len(cells) else [0] * rank
     last = cells.max(axis=0).tolist() if len(cells) else [-1] * rank
     starts = np.searchsorted(cells[:, 0], np.arange(first[0], last[0] + 2)).astype(np.int64)
-    return Table(
-        *map(aligned_copy, (cells, starts, ids[order], weights[order])), first, last, outside
-    )  # type: ignore[call-arg]
+    starts, ids, weights = map(aligned_copy, (starts, ids[order], weights[order]))
+    return Table(cells, starts, ids, weights, first, last, outside)

@@ -53,10 +53,30 @@ class PerfEntry:
 class PerformanceSummary(Mapping[PerfKey, PerfEntry]):
     """The entries of `section0`, `section1`, ... and, as `total`, that of the whole call."""
 
-    def __init__(self, sections: list[PerfEntry], seconds: float, grid_points: int) -> None:
+    def __init__(
+        self, sections: list[PerfEntry], seconds: float, grid_points: int, steps: int
+    ) -> None:
+        self.steps = steps  # How many time steps were taken.
         self._entries = {PerfKey(f"section{i}"): entry for i, entry in enumerate(sections)}
         flops, traffic = sum(s.flops for s in sections), sum(s.traffic for s in sections)
         self.total = PerfEntry("total", seconds, grid_points, flops, traffic)
+
+    def __add__(self, later: "PerformanceSummary") -> "PerformanceSummary":
+        """The figures of two runs of one Operator together."""
+        sections = [
+            PerfEntry(
+                b.label,
+                a.time + b.time,
+                a.points + b.points,
+                a.flops + b.flops,
+                a.traffic + b.traffic,
+            )
+            for a, b in zip(self.values(), later.values(), strict=False)
+        ]
+        seconds, points = self.total.time + later.total.time, self.total.points + later.total.points
+        return PerformanceSummary(
+            sections or list(later.values()), seconds, points, self.steps + later.steps
+        )
 
     def __getitem__(self, key: PerfKey | str) -> PerfEntry:
         return self._entries[PerfKey(key) if isinstance(key, str) else key]

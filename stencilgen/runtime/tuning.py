@@ -1,17 +1,44 @@
 """Chooses the number of threads and the tile sizes. Neither changes a bit of the result."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from stencilgen.exceptions import InvalidArgument
 from stencilgen.ir.evaluation import Scalars, integer
-from stencilgen.ir.expr import Symbol
-from stencilgen.ir.kernel import Tiling
+from stencilgen.ir.expr import Parameter, Symbol
+from stencilgen.ir.kernel import Kernel, Tiling
 
 _POINTS_PER_THREAD = 8192  # With fewer in a step, waiting for each other costs more than it gains.
+_MOST_THREADS = 1024
 _THINNEST = 16  # A thinner tile reads too much of its neighbours.
 _SHORTEST_ROW = 4096  # The prefetchers need long runs.
 _VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
+
+
+def knobs(kernel: Kernel) -> list[Parameter]:
+    return [kernel.threads, kernel.streaming, *(size for t in kernel.tilings for size in t.sizes)]
+
+
+def tune(
+    kernel: Kernel,
+    scalars: Scalars,
+    chosen: dict[Parameter, int],
+    usable: Callable[[int | None], int],
+) -> dict[Symbol, int]:
+    """A value for each knob. `usable` gives the threads that can be had for those asked for."""
+    wanted = chosen.get(kernel.threads)
+    if wanted and wanted > _MOST_THREADS:
+        raise InvalidArgument(f"`nthreads` can be at most {_MOST_THREADS}, not {wanted}.")
+    points = max((integer(tiling.points, scalars) for tiling in kernel.tilings), default=0)
+    threads = usable(wanted) if wanted else thread_count(points, usable(None))
+    traffic = max((integer(s.points, scalars) * s.bytes for s in kernel.sections), default=0)
+    values: dict[Symbol, int] = {kernel.streaming: int(should_stream(traffic))}
+    for tiling in kernel.tilings:
+        values |= tile_sizes(tiling, scalars, threads)
+    values |= {knob: min(value, 2**40) for knob, value in chosen.items()}
+    return values | {kernel.threads: threads}
 
 
 def thread_count(points: int, available: int) -> int:

@@ -1,0 +1,173 @@
+"""Sets, pads and smooths whole fields."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.discrete import DiscreteFunction, Timed
+from stencilgen.dsl.equations import Eq
+from stencilgen.dsl.fields import Function
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
+from stencilgen.operator import Operator
+
+_PADDING: dict[str, Any] = {"constant": "edge", "reflect": "symmetric"}
+
+
+def _padding(mode: str) -> Any:
+    if mode not in _PADDING:
+        raise InvalidArgument(f"`mode` is 'constant' (the edge value) or 'reflect', not {mode!r}.")
+    return _PADDING[mode]
+
+
+def _each(value: Any, count: int, what: str) -> list[Any]:
+    values = list(value) if isinstance(value, list) else [value] * count
+    if len(values) != count:
+        raise InvalidArgument(
+            f"{what} needs one entry for each of the {count} fields, not {len(values)}."
+        )
+    return values
+
+
+def assign(
+    f: Any,
+    rhs: Any = 0,
+    options: Any = None,
+    name: str = "assign",
+    assign_halo: bool = False,
+    **settings: Any,
+) -> None:
+    """Set a field, or each of a list, to `rhs` at all its time levels.
+
+    `options` holds keywords for the Eq, such as `subdomain`, and `settings` go to the Operator.
+    """
+    fields = list(f) if isinstance(f, list | tuple) else [f]
+    if isinstance(rhs, tuple):
+        rhs = list(rhs)
+    pairs = zip(
+        fields,
+        _each(rhs, len(fields), "`rhs`"),
+        _each(options, len(fields), "`options`"),
+        strict=True,
+    )
+    for field, value, keywords in pairs:
+        for equation in Eq(field, value, **(keywords or {})).components():
+            target = getattr(equation.lhs, "function", None)
+            bounds = {}
+            if isinstance(target, Timed) and equation.lhs == target:
+                time = target.time_dim.root
+                last = target.shape[target.dimensions.index(target.time_dim)] - 1
+                equation = equation.subs(target.time_dim, time)
+                bounds = {time.min_name: 0, time.max_name: last}
+            state = (target.latest_step, target.has_run) if isinstance(target, Timed) else None
+            Operator(equation, name=name, **settings).apply(**bounds)
+            if state:
+                target.stand_at(*state)
+            if assign_halo:
+                _fill_halo(target, equation.rhs)
+
+
+def _fill_halo(field: Any, value: Any) -> None:
+    if not value.is_number:
+        raise InvalidArgument(f"`assign_halo` needs a number for `{field.name}`, not `{value}`.")
+    inside = field.data.copy()
+    field.data_with_halo = complex(value) if field.is_complex_valued else float(value)
+    field.data = inside
+
+
+def smooth(f: Function, g: Function, axis: Any = None) -> None:
+    """Set `f` to the moving average `g.avg(dims=axis)`; without an `axis`, to `g` itself."""
+    assign(f, g if axis is None else g.avg(dims=axis), name="smooth")
+
+
+def gaussian_smooth(f: Any, sigma: Any = 1, truncate: float = 4.0, mode: str = "reflect") -> Any:
+    """Blur a field in place, or an array into a new one, and return it.
+
+    `sigma` is in points, one value or one for each axis. The kernel ends at `truncate` sigmas.
+    """
+    if not isinstance(f, DiscreteFunction | np.ndarray):
+        raise InvalidType(f"`gaussian_smooth` takes a field or an array, not {type(f).__name__}.")
+    original = f.data if isinstance(f, DiscreteFunction) else f
+    sigmas = [checks.real(s, "`sigma`") for s in checks.as_tuple(sigma)]
+    sigmas *= original.ndim if len(sigmas) == 1 else 1
+    if len(sigmas) != original.ndim or min(*sigmas, checks.real(truncate, "`truncate`")) < 0:
+        raise InvalidArgument(
+            f"`sigma` needs one value, or {original.ndim}; neither it nor `truncate` can be negative."
+        )
+    values = original
+    for axis, width in enumerate(sigmas):
+        values = _blurred(values, axis, width, int(truncate * width + 0.5), _padding(mode)).astype(
+            original.dtype
+        )
+    if isinstance(f, DiscreteFunction):
+        f.data = values
+        return f
+    return values
+
+
+def _blurred(
+    values: NDArray[Any], axis: int, sigma: float, radius: int, padding: Any
+) -> NDArray[Any]:
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma or 1)) ** 2)
+    lines = np.moveaxis(values, axis, 0)
+    padded = np.pad(lines, [(radius, radius)] + [(0, 0)] * (values.ndim - 1), padding)
+    total = sum(w * padded[k : k + len(lines)] for k, w in enumerate(weights / weights.sum()))
+    return np.moveaxis(np.asarray(total), 0, axis)
+
+
+def initialize_function(
+    function: Any,
+    data: Any,
+    nbl: Any,
+    mapper: Any = None,
+    mode: str = "constant",
+    name: str | None = None,
+    pad_halo: bool = True,
+    **settings: Any,
+) -> None:
+    """Put `data` in the middle of a field, and extend it over `nbl` points at each end.
+
+    `nbl` is a number, or a number or (left, right) pair for each axis. `mode` is 'constant' for the
+    edge values, or 'reflect'. `mapper` gives equations to run afterwards, for each dimension as
+    {'lhs': [...], 'rhs': [...], 'options': [...]}. `function` and `data` may both be lists.
+    """
+    several = isinstance(function, list | tuple)
+    fields = list(function) if several else [function]
+    padded = [
+        _padded(field, values, nbl, mode)
+        for field, values in zip(
+            fields, _each(list(data) if several else [data], len(fields), "`data`"), strict=True
+        )
+    ]
+    for field, values in zip(fields, padded, strict=True):
+        field.data = values
+    for extra in (mapper or {}).values():
+        reject_unknown("A `mapper`", extra, ("lhs", "rhs", "options"))
+        lhs, rhs, options = (
+            list(checks.as_tuple(extra.get(key)))
+            if not isinstance(extra.get(key), dict)
+            else [extra[key]]
+            for key in ("lhs", "rhs", "options")
+        )
+        assign(lhs, rhs, options or None, name or "initialize", **settings)
+    for field in fields if pad_halo else ():
+        field.data_with_halo = np.pad(field.data, field.halo, "edge")
+
+
+def _padded(field: Any, data: Any, nbl: Any, mode: str) -> NDArray[Any]:
+    if not isinstance(field, Function) or isinstance(field, Timed):
+        raise InvalidType(f"`initialize_function` fills a Function without time, not `{field}`.")
+    widths = (
+        list(nbl) if isinstance(nbl, tuple | list) else [nbl * d.is_Space for d in field.dimensions]
+    )
+    pairs = [
+        tuple(checks.whole(n, "`nbl`", 0) for n in (checks.as_tuple(w) * 2)[:2]) for w in widths
+    ]
+    shape = tuple(n - sum(pair) for n, pair in zip(field.shape, pairs, strict=False))
+    values = data.data if isinstance(data, DiscreteFunction) else np.asarray(data)
+    if len(pairs) != field.ndim or min(shape) < 1 or values.shape not in ((), shape):
+        raise InvalidArgument(
+            f"`{field.name}` has shape {field.shape}, which data of shape {values.shape} with nbl={nbl} does not fill."
+        )
+    return np.pad(np.broadcast_to(values, shape), pairs, _padding(mode))

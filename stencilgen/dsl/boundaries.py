@@ -1,0 +1,102 @@
+"""Boundary conditions that are declared on a field, and hold wherever it is used."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.dimensions import Dimension
+from stencilgen.exceptions import InvalidArgument, InvalidType
+
+
+class Robin:
+    """`a*u + b*du/dn = g`, where n points out of the domain.
+
+    Each of the three is a number, or an expression of space and time.
+    """
+
+    def __init__(self, a: Any, b: Any, g: Any = 0) -> None:
+        what = f"A value of a {type(self).__name__} condition"
+        self.a, self.b, self.g = (checks.expression(value, what) for value in (a, b, g))
+        if not all(isinstance(value, sympy.Expr) and not value.is_Matrix for value in self.values):
+            raise InvalidType(
+                f"{what} must be a scalar. Give a vector one condition for each component."
+            )
+        if self.a.is_zero and self.b.is_zero:
+            raise InvalidArgument("A Robin condition needs `a` or `b` to be other than zero.")
+
+    @property
+    def values(self) -> tuple[Any, Any, Any]:
+        return self.a, self.b, self.g
+
+    def mapped(self, rule: Callable[[Any], Any]) -> "Robin":
+        return Robin(*map(rule, self.values))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self.values if type(self) is Robin else f'({self.g})'}"
+
+
+class Dirichlet(Robin):
+    """The field has `value` on the boundary."""
+
+    def __init__(self, value: Any = 0) -> None:
+        super().__init__(1, 0, value)
+
+
+class Neumann(Robin):
+    """The field's outward derivative has `value` on the boundary."""
+
+    def __init__(self, value: Any = 0) -> None:
+        super().__init__(0, 1, value)
+
+
+@dataclass(frozen=True)
+class Periodic:
+    """What stands at both ends of an axis that wraps round."""
+
+
+Sides = tuple[Robin | Periodic | None, ...]  # At the low end and at the high end.
+
+
+def read_boundaries(
+    bc: Any, dimensions: tuple[Dimension, ...], grid: Any, name: str
+) -> dict[Dimension, Sides]:
+    """`bc=` and the grid's periodic axes, as the sides of each dimension that has any."""
+    whole = grid is not None and grid.root is grid
+    wrapped = (
+        [d for d, wraps in zip(grid.dimensions, grid.periodic, strict=True) if wraps]
+        if whole
+        else []
+    )
+    found: dict[Dimension, Sides] = {d: (Periodic(),) * 2 for d in wrapped if d in dimensions}
+    if bc is None:
+        return found
+    if not whole:
+        raise InvalidArgument(f"`{name}` can have a `bc` only if it lives on a whole Grid.")
+    axes = [d for d in dimensions if d in grid.dimensions]
+    if isinstance(bc, Robin):
+        bc = dict.fromkeys(axes, bc)
+    if not isinstance(bc, Mapping):
+        raise InvalidType(
+            f"The `bc` of `{name}` must be a condition, or a dict of them by dimension."
+        )
+    for dimension, given in bc.items():
+        if dimension not in axes:
+            raise InvalidArgument(
+                f"The `bc` of `{name}` is for {dimension!r}, which is not one of {axes}."
+            )
+        if dimension in wrapped:
+            raise InvalidArgument(
+                f"`{name}` has a `bc` along `{dimension}`, which is periodic and so has no boundary. "
+                "Give a dict with only the other dimensions."
+            )
+        sides = tuple(given) if isinstance(given, tuple | list) else (given, given)
+        if len(sides) != 2 or not all(isinstance(side, Robin | None) for side in sides):
+            raise InvalidType(
+                f"The `bc` of `{name}` along `{dimension}` must be a Dirichlet, Neumann or Robin "
+                f"condition, or a (low, high) pair of those or None, not {given!r}."
+            )
+        found[dimension] = sides
+    return found

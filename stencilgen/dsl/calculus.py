@@ -1,0 +1,75 @@
+"""Derivatives written as functions: `div`, `grad`, `curl` and their kin.
+
+`shift` moves the point of evaluation by that many cells along each derivative's own axis; it is
+one number, or one for each term. `order` is the `fd_order`.
+"""
+
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Differentiable, lift
+from stencilgen.dsl.dimensions import Dimension
+from stencilgen.dsl.tensors import TensorFunction
+from stencilgen.exceptions import InvalidType
+
+
+def _apply(name: str, func: Any, *args: Any, **options: Any) -> Any:
+    func = lift(checks.expression(func, f"The operand of `{name}`"))
+    func = TensorFunction(func) if func.is_Matrix else func
+    if name in ("div", "laplacian") and not isinstance(func, Differentiable | TensorFunction):
+        return sympy.S.Zero
+    if not hasattr(func, name):
+        raise InvalidType(f"`{name}` is not defined for `{func}`.")
+    return getattr(func, name)(*args, **options)
+
+
+def div(func: Any, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+    """The divergence of a vector or a tensor. For a scalar, the sum of its first derivatives."""
+    return _apply("div", func, shift, order, **options)
+
+
+def grad(func: Any, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+    """The gradient of a scalar or a vector."""
+    return _apply("grad", func, shift, order, **options)
+
+
+def curl(func: Any, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+    """The curl of a vector in three dimensions."""
+    return _apply("curl", func, shift, order, **options)
+
+
+def laplace(func: Any, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+    return _apply("laplacian", func, shift, order, **options)
+
+
+def diag(func: Any, size: int | None = None) -> Any:
+    """The tensor that has a scalar, a vector's entries or a tensor's diagonal on its diagonal."""
+    func = lift(checks.expression(func, "The operand of `diag`"))
+    if func.is_Matrix:
+        entries = list(func if 1 in func.shape else func.diagonal())
+    elif size is None and not getattr(func, "space_dimensions", ()):
+        raise InvalidType(f"`diag` needs a `size`, since `{func}` lies on no grid.")
+    else:
+        entries = [func] * (size or len(func.space_dimensions))
+    return TensorFunction(sympy.diag(*entries))
+
+
+def generic_derivative(
+    expr: Any, dim: Dimension, fd_order: int, deriv_order: int, **options: Any
+) -> Any:
+    """A derivative along one dimension, written out as a sum."""
+    return cross_derivative(expr, (dim,), fd_order, deriv_order, **options)
+
+
+def first_derivative(expr: Any, dim: Dimension, fd_order: int | None = None, **options: Any) -> Any:
+    """A first derivative, written out as a sum."""
+    return cross_derivative(expr, (dim,), fd_order, 1, **options)
+
+
+def cross_derivative(expr: Any, dims: Any, fd_order: Any, deriv_order: Any, **options: Any) -> Any:
+    """A derivative along several dimensions, written out as a sum."""
+    derivative = Derivative(expr, *dims, deriv_order=deriv_order, fd_order=fd_order, **options)
+    return getattr(derivative, "evaluate", derivative)

@@ -1,0 +1,148 @@
+"""Splits a complex expression into two real ones."""
+
+from functools import cache
+from typing import Any
+
+import sympy
+from sympy import cos, cosh, exp, sin, sinh
+
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Located, nodes
+from stencilgen.dsl.symbols import Constant
+from stencilgen.exceptions import InvalidOperator, Unsupported
+
+Pair = tuple[Any, Any]
+_ZERO = sympy.S.Zero
+
+
+class Part(sympy.Expr):
+    """The real (0) or imaginary (1) part of a complex field or Constant."""
+
+    is_commutative = True
+    is_number = False
+    is_real = True
+
+
+def _is_complex_leaf(node: Any) -> bool:
+    owner = node.function if isinstance(node, Located) else node
+    return node is sympy.I or (isinstance(node, Located | Constant) and owner.is_complex_valued)
+
+
+def is_complex(expr: Any) -> bool:
+    """Whether anything in `expr` is complex, though its value may be real."""
+    return any(map(_is_complex_leaf, nodes(expr)))
+
+
+def _times(a: Pair, b: Pair) -> Pair:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def _inverse(z: Pair) -> Pair:
+    size = z[0] ** 2 + z[1] ** 2
+    return z[0] / size, -z[1] / size
+
+
+def _exp(z: Pair) -> Pair:
+    return exp(z[0]) * cos(z[1]), exp(z[0]) * sin(z[1])
+
+
+def _argument(z: Pair) -> Any:
+    return sympy.atan2(z[1], z[0], evaluate=z[0].is_number and z[1].is_number)
+
+
+def _log(z: Pair) -> Pair:
+    return sympy.log(z[0] ** 2 + z[1] ** 2) / 2, _argument(z)
+
+
+def _power(z: Pair, w: Pair) -> Pair:
+    if w[1] != 0:
+        return _exp(_times(w, _log(z)))
+    if z[1] == 0:
+        return z[0] ** w[0], _ZERO
+    if not w[0].is_Integer:
+        size, angle = (z[0] ** 2 + z[1] ** 2) ** (w[0] / 2), w[0] * _argument(z)
+        return size * cos(angle), size * sin(angle)
+    if w[0] < 0:
+        return _inverse(_power(z, (-w[0], _ZERO)))
+    if w[0] <= 1:
+        return z if w[0] else (sympy.S.One, _ZERO)
+    half = _power(z, (w[0] // 2, _ZERO))
+    return _times(_times(half, half), _power(z, (w[0] % 2, _ZERO)))
+
+
+_FUNCTIONS: dict[str, Any] = {
+    "re": lambda a, b: (a, _ZERO),
+    "im": lambda a, b: (b, _ZERO),
+    "conjugate": lambda a, b: (a, -b),
+    "Abs": lambda a, b: (sympy.sqrt(a**2 + b**2), _ZERO),
+    "arg": lambda a, b: (_argument((a, b)), _ZERO),
+    "exp": lambda a, b: _exp((a, b)),
+    "log": lambda a, b: _log((a, b)),
+    "sin": lambda a, b: (sin(a) * cosh(b), cos(a) * sinh(b)),
+    "cos": lambda a, b: (cos(a) * cosh(b), -sin(a) * sinh(b)),
+    "sinh": lambda a, b: (sinh(a) * cos(b), cosh(a) * sin(b)),
+    "cosh": lambda a, b: (cosh(a) * cos(b), sinh(a) * sin(b)),
+    "tan": lambda a, b: tuple(p / (cos(2 * a) + cosh(2 * b)) for p in (sin(2 * a), sinh(2 * b))),
+    "tanh": lambda a, b: tuple(p / (cosh(2 * a) + cos(2 * b)) for p in (sinh(2 * a), sin(2 * b))),
+}
+
+
+def real_and_imaginary(expr: Any) -> Pair:
+    """Two expressions in which complex fields and Constants occur only inside a Part."""
+
+    @cache
+    def split(node: Any) -> Pair:
+        if node is sympy.I:
+            return _ZERO, sympy.S.One
+        if _is_complex_leaf(node):
+            between = node._expanded() if isinstance(node, Located) else None
+            return (
+                split(between)
+                if between is not None
+                else (Part(node, _ZERO), Part(node, sympy.S.One))
+            )
+        if isinstance(node, Located | Part) or not node.args:
+            return node, _ZERO
+        parts = [split(arg) for arg in node.args]
+        if all(part == (arg, 0) for part, arg in zip(parts, node.args, strict=True)):
+            return node, _ZERO
+        return _combined(node, parts, split)
+
+    return split(expr)
+
+
+def _combined(node: Any, parts: list[Pair], split: Any) -> Pair:
+    name = type(node).__name__
+    if node.is_Add:
+        return sympy.Add(*(p[0] for p in parts)), sympy.Add(*(p[1] for p in parts))
+    if node.is_Mul:
+        result = (sympy.Mul(*(p[0] for p in parts if p[1] == 0)), _ZERO)
+        whole = (sympy.S.One, _ZERO)
+        for part in (p for p in parts if p[1] != 0):
+            whole = _times(whole, part)
+        return _times(result, whole)
+    if node.is_Pow:
+        return _power(*parts)
+    if isinstance(node, Derivative):
+        if is_complex(node.args[2]):
+            return split(node._expanded())
+        return node.of(parts[0][0]), node.of(parts[0][1])
+    if isinstance(node, sympy.UnevaluatedExpr):
+        return node.func(parts[0][0]), node.func(parts[0][1])
+    if isinstance(node, sympy.Piecewise):
+        real, imaginary = (
+            sympy.Piecewise(*((split(pair.expr)[k], split(pair.cond)[0]) for pair in node.args))
+            for k in (0, 1)
+        )
+        return real, imaginary
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name](*parts[0])
+    if isinstance(node, sympy.Tuple):
+        return None, _ZERO  # Whatever holds it deals with its entries.
+    if all(imaginary == 0 for _, imaginary in parts):
+        return node.func(*(real for real, _ in parts)), _ZERO
+    if isinstance(node, sympy.Eq | sympy.Ne):
+        same = sympy.And(*(sympy.Eq(a, b) for a, b in zip(*parts, strict=True)))
+        return (same if isinstance(node, sympy.Eq) else ~same), _ZERO
+    error = InvalidOperator if node.is_Relational or name in ("Min", "Max") else Unsupported
+    raise error(f"`{node}` cannot be computed for complex values. Use Real, Imag or Abs in it.")

@@ -1,0 +1,104 @@
+"""ConditionalDimension, and the relations that its condition is written with."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import sympy
+from sympy.core.relational import Relational
+from sympy.logic.boolalg import Boolean
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.differentiable import accesses_in
+from stencilgen.dsl.dimensions import DerivedDimension, Dimension, dimensions_in
+from stencilgen.dsl.symbols import Constant
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
+
+
+class ConditionalDimension(DerivedDimension):
+    """An equation that holds this dimension runs only at some values of its `parent`.
+
+    Those are the multiples of `factor` for which `condition` holds; with `relation=sympy.Or`,
+    either is enough. As an index it is `(parent - first) // factor`, where `first` is the lower
+    bound that the condition sets on the parent, or 0.
+    """
+
+    is_Conditional = True
+
+    def __init__(
+        self,
+        name: str,
+        parent: Dimension | None = None,
+        factor: int | Constant | None = None,
+        condition: Any = None,
+        indirect: bool = False,
+        relation: Any = sympy.And,
+    ) -> None:
+        super().__init__(name, parent)
+        if indirect:
+            raise Unsupported(f"`{name}` cannot be `indirect`. Index with an integer Function.")
+        if relation not in (sympy.And, sympy.Or):
+            raise InvalidArgument(f"The `relation` of `{name}` must be sympy.And or sympy.Or.")
+        if factor is not None:
+            given = factor.data if isinstance(factor, Constant) else factor
+            number = checks.whole(given, f"The `factor` of `{name}`", 1)
+            factor = factor if isinstance(factor, Constant) else number
+        if condition is not None and not isinstance(condition, Boolean | sympy.Expr | bool):
+            raise InvalidType(f"The `condition` of `{name}` must be a relation such as Gt(f, 0).")
+        self.factor, self.relation = factor, relation
+        self.condition = None if condition is None else sympy.sympify(condition)
+        self.symbolic_factor = sympy.sympify(1 if factor is None else factor)
+        self.spacing = self.parent.spacing * self.symbolic_factor
+        self._identity = (self.parent, self.symbolic_factor, self.guard)
+
+    @cached_property
+    def guard(self) -> Any:
+        """What must hold for an equation to run."""
+        tests = []
+        if self.symbolic_factor != 1:
+            tests.append(sympy.Eq(sympy.Mod(self.parent, self.symbolic_factor), 0, evaluate=False))
+        if isinstance(self.condition, sympy.Expr):
+            tests.append(sympy.Ne(self.condition, 0))
+        elif self.condition is not None:
+            tests.append(self.condition)
+        return self.relation(*tests) if tests else sympy.true
+
+    @cached_property
+    def index(self) -> Any:
+        """Its value, in terms of its parent."""
+        steps = self.parent - _lower_bound(self.condition, self.parent)
+        return steps if self.symbolic_factor == 1 else sympy.floor(steps / self.symbolic_factor)
+
+    @property
+    def axis(self) -> Dimension:
+        return self.parent.axis if self.index == self.parent else self
+
+
+def _lower_bound(condition: Any, dimension: Dimension) -> Any:
+    if isinstance(condition, sympy.And | sympy.Or):
+        bounds = (_lower_bound(part, dimension) for part in condition.args)
+        return (sympy.Max if isinstance(condition, sympy.And) else sympy.Min)(*bounds)
+    if isinstance(condition, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
+        fixed = not dimensions_in(condition.lts) and not accesses_in(condition.lts)
+        if condition.gts == dimension and fixed:
+            bound = condition.lts
+            return sympy.floor(bound) + 1 if condition.rel_op in "<>" else sympy.ceiling(bound)
+    return sympy.S.Zero
+
+
+def _relation(kind: type[Relational], name: str, symbol: str) -> Callable[..., Any]:
+    def relation(lhs: Any, rhs: Any = 0, subdomain: Any = None, **options: Any) -> Any:
+        sides = [checks.expression(side, f"Each side of `{name}`") for side in (lhs, rhs)]
+        if subdomain is not None:
+            sides = [side.xreplace(subdomain.dimension_map) for side in sides]
+        return kind(*sides, **{"evaluate": False, **options})
+
+    relation.__name__ = relation.__qualname__ = name
+    relation.__doc__ = f"The condition `lhs {symbol} rhs`, tested only in `subdomain` if given."
+    return relation
+
+
+Lt, Le = _relation(sympy.Lt, "Lt", "<"), _relation(sympy.Le, "Le", "<=")
+Gt, Ge = _relation(sympy.Gt, "Gt", ">"), _relation(sympy.Ge, "Ge", ">=")
+Ne = CondNe = _relation(sympy.Ne, "Ne", "!=")
+CondEq = _relation(sympy.Eq, "CondEq", "==")

@@ -1,0 +1,38 @@
+"""The physical position of a point, as an expression."""
+
+from typing import Any, Self
+
+import sympy
+
+from stencilgen.dsl.differentiable import Differentiable, lift
+from stencilgen.dsl.dimensions import Dimension, in_points
+from stencilgen.dsl.symbols import Origin
+
+
+class Coordinate(Differentiable):
+    """`origin + index*spacing`. Unlike a bare Dimension, it follows a staggered left side."""
+
+    is_commutative = True
+    is_number = False
+    is_real = True
+    dimension: Dimension
+
+    def __new__(cls, dimension: Dimension, index: Any) -> Self:
+        self: Self = sympy.Expr.__new__(cls, in_points(index, dimension))
+        self.dimension = dimension
+        return self
+
+    def func(self, index: Any) -> "Coordinate":
+        return Coordinate(self.dimension, index)
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.dimension, *self.args)
+
+    def _expanded(self) -> Any:
+        root = self.dimension.root
+        return lift(Origin(f"o_{root.name}", root) + self.args[0] * self.dimension.spacing)
+
+    def _sympystr(self, printer: Any) -> Any:
+        return printer._print(sympy.Function(self.dimension.root.name.upper())(*self.args))
+
+    _latex = _pretty = _sympyrepr = _sympystr

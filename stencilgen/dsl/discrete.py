@@ -1,0 +1,329 @@
+"""What all fields share: an array, its halo, and a place in sympy expressions."""
+
+from __future__ import annotations
+
+import gc
+import math
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.derivatives import moved
+from stencilgen.dsl.differentiable import Located
+from stencilgen.dsl.dimensions import Dimension, in_points
+from stencilgen.dsl.subclassing import Subclassable
+from stencilgen.dsl.symbols import serial_numbers
+from stencilgen.exceptions import InvalidArgument, InvalidType
+from stencilgen.runtime.storage import Storage
+
+_COLLECT_AFTER = 256 << 20  # Bytes allocated between two searches for dead fields.
+
+
+class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
+    """A field. `f` and a moved copy such as `f.forward` share all their attributes."""
+
+    is_DiscreteFunction = is_AbstractFunction = True
+    is_TimeFunction = is_SparseFunction = is_SparseTimeFunction = False
+    whole: tuple[str, int] | None = None  # The vector or tensor that it is part of, and where.
+    _allocated_since_collection = 0
+    _iterable = False
+    __iter__ = None  # Else Python would iterate with `__getitem__`, and never stop.
+
+    def __new__(cls, *args: Any, **_: Any) -> Self:
+        return sympy.Expr.__new__(cls)
+
+    def __init__(
+        self,
+        name: str,
+        grid: Any,
+        dimensions: tuple[Dimension, ...],
+        shape: tuple[int, ...],
+        dtype: Any,
+        space_order: Any,
+        initializer: Any,
+        staggered: tuple[int, ...] = (),
+    ) -> None:
+        self.function, self.name, self.serial = self, name, next(serial_numbers)
+        self._grid, self._dimensions, self.shape = grid, dimensions, shape
+        if dtype is None:
+            dtype = np.float32 if grid is None else grid.dtype
+        self.dtype = checks.data_type(dtype, f"`{name}`")
+        self.is_complex_valued = np.dtype(self.dtype).kind == "c"
+        self._space_order, self.halo = _order_and_halo(space_order, dimensions, name)
+        self._time_order = 0
+        self.staggered, self.boundaries = staggered, dict[Dimension, Any]()
+        halves = [Fraction(sign, 2) for sign in staggered or (0,) * len(shape)]
+        self.place = {d.axis: half for d, half in zip(dimensions, halves, strict=True)}
+        self._halves = [sympy.Rational(half) for half in halves]
+        self.start = tuple(getattr(grid, "start", {}).get(d, 0) for d in dimensions)
+        self._args = tuple(d + k * d.spacing for d, k in zip(dimensions, self._halves, strict=True))
+        self.initializer = initializer if callable(initializer) else None
+        if initializer is not None and not callable(initializer):
+            self._initialize(np.asarray(initializer))
+
+    def _initialize(self, values: NDArray[Any]) -> None:
+        view = self.data if values.shape == self.shape else self.data_with_halo
+        try:
+            view[...] = values
+        except (TypeError, ValueError):
+            raise InvalidArgument(
+                f"The `initializer` of `{self.name}` must be a function, or numbers of shape "
+                f"{self.shape}, or {self.shape_with_halo} with the halo."
+            ) from None
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__iter__":  # Parts of sympy take whatever has this attribute for a list.
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def func(self, *indices: Any) -> Self:
+        """The field at other indices."""
+        if indices == self.function.args:
+            return self.function
+        copy: Self = sympy.Expr.__new__(type(self), *self._checked(indices))
+        copy.__dict__ = self.__dict__
+        return copy
+
+    def _checked(self, indices: tuple[Any, ...]) -> list[Any]:
+        if len(indices) != self.ndim:
+            raise InvalidArgument(
+                f"`{self.name}` takes an index for each of {self.dimensions}, not {len(indices)}."
+            )
+        what = f"An index of `{self.name}` (slices belong on `{self.name}.data`)"
+        return [checks.expression(index, what) for index in indices]
+
+    def __getitem__(self, indices: Any) -> Indexed:
+        indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        return Indexed(self.function, *self._checked(indices))
+
+    @property
+    def cells(self) -> tuple[Any, ...]:
+        triples = zip(self.args, self.dimensions, self._halves, strict=True)
+        return tuple(
+            in_points(index, d) - half if half else in_points(index, d)
+            for index, d, half in triples
+        )
+
+    def indexify(self) -> Indexed:
+        """The same value, written as an element of the array."""
+        return self[self.cells]
+
+    @property
+    def indexed(self) -> Self:
+        return self.function
+
+    @property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        return self._dimensions
+
+    @property
+    def grid(self) -> Any:
+        return self._grid
+
+    @property
+    def space_order(self) -> int:
+        return self._space_order
+
+    @property
+    def time_order(self) -> int:
+        return self._time_order
+
+    @property
+    def origin(self) -> tuple[Any, ...]:
+        """How far it is staggered along each dimension."""
+        return tuple(k * d.spacing for d, k in zip(self.dimensions, self._halves, strict=True))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def shape_domain(self) -> tuple[int, ...]:
+        return self.shape
+
+    shape_global = shape_domain
+
+    @property
+    def shape_with_halo(self) -> tuple[int, ...]:
+        return tuple(n + sum(sides) for n, sides in zip(self.shape, self.halo, strict=True))
+
+    shape_allocated = shape_with_halo
+
+    @property
+    def size(self) -> int:
+        """The number of elements, halo included."""
+        return math.prod(self.shape_with_halo)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def ring(self) -> tuple[int, int] | None:
+        """The position and length of the axis that holds a ring of time levels."""
+        stepping = (i for i, d in enumerate(self.dimensions) if d.is_Stepping)
+        return next(((i, self.shape[i]) for i in stepping), None)
+
+    @cached_property
+    def storage(self) -> Storage:
+        """The memory, allocated when first asked for."""
+        DiscreteFunction._allocated_since_collection += self.nbytes
+        if DiscreteFunction._allocated_since_collection > _COLLECT_AFTER:
+            clear_cache()
+        aligned_rows = self.dimensions[-1].is_Space
+        storage = Storage(self.name, self.shape, self.halo, np.dtype(self.dtype), aligned_rows)
+        if self.initializer:
+            self.initializer(storage.with_halo.view())
+        return storage
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """The values in the domain, as a NumPy view."""
+        return self.storage.domain.view()
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        self.storage.domain[...] = values  # Python assigns after `f.data *= 2`, too.
+
+    data_domain = data_local = data
+
+    @property
+    def data_with_halo(self) -> NDArray[Any]:
+        return self.storage.with_halo.view()
+
+    @data_with_halo.setter
+    def data_with_halo(self, values: Any) -> None:
+        self.storage.with_halo[...] = values
+
+    @property
+    def data_ro_domain(self) -> NDArray[Any]:
+        return np.broadcast_to(self.data, self.shape)
+
+    @property
+    def data_ro_with_halo(self) -> NDArray[Any]:
+        return np.broadcast_to(self.data_with_halo, self.shape_with_halo)
+
+    def along_extra_dimension(self) -> list[Self]:
+        """The field at each index of its one dimension that is neither space nor time."""
+        extra = [i for i, d in enumerate(self.dimensions) if not (d.is_Space or d.is_Time)]
+        if len(extra) != 1:
+            raise InvalidArgument(
+                f"As `weights`, `{self.name}` needs one dimension that numbers them."
+            )
+        (i,) = extra
+        return [self.subs(self.dimensions[i], k) for k in range(self.shape[i])]
+
+
+def clear_cache(force: bool = True) -> None:
+    """Free the memory of fields that only sympy's caches still hold.
+
+    This also happens by itself, whenever fields have taken another 256 MiB.
+    """
+    DiscreteFunction._allocated_since_collection = 0
+    sympy.core.cache.clear_cache()
+    gc.collect()
+
+
+def _order_and_halo(
+    given: Any, dimensions: tuple[Dimension, ...], name: str
+) -> tuple[int, tuple[tuple[int, ...], ...]]:
+    what, count = f"The `space_order` of `{name}`", sum(d.is_Space for d in dimensions)
+    match given:
+        case (order, left, right):
+            sides = [(left, right)] * count
+        case (order, [*sides]) if len(sides) == count and all(np.shape(s) == (2,) for s in sides):
+            pass
+        case [*_]:
+            raise InvalidType(
+                f"{what} is an order, (order, left, right), or (order, a (left, right) for each axis)."
+            )
+        case order:
+            sides = [(order, order)] * count
+    pairs = (tuple(checks.whole(n, what, 0) for n in pair) for pair in sides)
+    return checks.whole(order, what, 0), tuple(
+        next(pairs) if d.is_Space else (0, 0) for d in dimensions
+    )
+
+
+class Indexed(Located):
+    """One element of a field's array, as in `f[x + 1, 0]`."""
+
+    is_Indexed = True
+
+    def __new__(cls, function: DiscreteFunction, *indices: Any) -> Self:
+        self: Self = sympy.Expr.__new__(cls, *indices)
+        self.function = function
+        return self
+
+    def func(self, *indices: Any) -> Indexed:
+        return Indexed(self.function, *indices)
+
+    @property
+    def cells(self) -> tuple[Any, ...]:
+        return tuple(map(in_points, self.args, self.function.dimensions))
+
+    def indexify(self) -> Indexed:
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Indexed, (self.function, *self.args)
+
+
+class Timed(DiscreteFunction):
+    """A field with a time dimension."""
+
+    time_dim: Dimension
+    has_run = False
+    _step: int | None = None
+
+    @property
+    def forward(self) -> Any:
+        """The field one step later."""
+        return moved(self, self.time_dim, 1)
+
+    @property
+    def backward(self) -> Any:
+        """The field one step earlier."""
+        return moved(self, self.time_dim, -1)
+
+    @property
+    def time_size(self) -> int:
+        """How many time levels it holds."""
+        return self.shape[self.dimensions.index(self.time_dim)]
+
+    @property
+    def latest_step(self) -> int:
+        """The time level that an Operator wrote last. Before any has, it is `time_order - 1`."""
+        return max(self.time_order - 1, 0) if self._step is None else self._step
+
+    @latest_step.setter
+    def latest_step(self, step: int) -> None:
+        step = checks.whole(step, f"The `latest_step` of `{self.name}`")
+        if not self.ring and not 0 <= step < self.time_size:
+            raise InvalidArgument(
+                f"`{self.name}` holds steps 0 to {self.time_size - 1}, and not {step}."
+            )
+        self.stand_at(step)
+
+    def stand_at(self, step: int, has_run: bool = True) -> None:
+        self._step = step if self.ring else min(max(step, 0), self.time_size - 1)
+        self.has_run = has_run
+
+    @property
+    def latest(self) -> NDArray[Any]:
+        """The values at `latest_step`, as a NumPy view."""
+        leading = (slice(None),) * self.dimensions.index(self.time_dim)
+        return self.data[(*leading, self.latest_step % self.time_size, ...)]
+
+    @latest.setter
+    def latest(self, values: Any) -> None:
+        self.latest[...] = values

@@ -1,0 +1,97 @@
+"""Where in its cell each field lives, and how an expression is brought to another place."""
+
+from enum import Enum
+from fractions import Fraction
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.coordinates import Coordinate
+from stencilgen.dsl.derivatives import Derivative, home_of, moved
+from stencilgen.dsl.differentiable import Located, fields_in, rewrite
+from stencilgen.dsl.dimensions import Dimension
+from stencilgen.exceptions import InvalidArgument
+
+Place = dict[Dimension, Fraction]  # The distance from the node along each axis, in points.
+
+
+class Stagger(Enum):
+    """A field on the nodes of the grid, or at the centres of its cells."""
+
+    NODE = "node"
+    CELL = "cell"
+
+
+NODE, CELL = Stagger
+
+
+def read_staggering(given: Any, dimensions: tuple[Dimension, ...], name: str) -> tuple[int, ...]:
+    """`staggered=` as 1, 0 or -1 for each dimension; or nothing, if there was none."""
+    entries = [] if isinstance(given, Stagger) else list(checks.as_tuple(given))
+    if isinstance(given, Stagger):
+        return tuple(int(given is CELL and d.is_Space) for d in dimensions)
+    if len(entries) == len(dimensions) and all(isinstance(e, int) and abs(e) <= 1 for e in entries):
+        return tuple(entries)
+    signs = {}
+    for entry in (entry for entry in entries if entry not in (NODE, None)):
+        sign, dimension = entry.as_coeff_Mul() if isinstance(entry, sympy.Expr) else (0, None)
+        if abs(sign) != 1 or getattr(dimension, "axis", None) not in [d.axis for d in dimensions]:
+            raise InvalidArgument(
+                f"`{name}` cannot be staggered along {entry!r}. Give NODE, CELL, or some of {dimensions}."
+            )
+        signs[dimension.axis] = int(sign)
+    return (
+        tuple(signs.get(d.axis, 0) for d in dimensions)
+        if any(e is not None for e in entries)
+        else ()
+    )
+
+
+def evaluated_for(expr: Any, target: Any) -> Any:
+    """`expr` at the points where `target` lives. An indexed target takes it as it stands."""
+    if not isinstance(target, Located) or target.is_Indexed:
+        return expr
+    return located_at(expr, target.function.place)
+
+
+def located_at(expr: Any, place: Place) -> Any:
+    if not any(place.values()) and not any(any(f.staggered) for f in fields_in(expr)):
+        return expr
+
+    def rule(node: Any) -> Any:
+        if isinstance(node, Derivative):
+            return _derivative_at(node, place)
+        if isinstance(node, Coordinate):
+            return moved(node, node.dimension, place.get(node.dimension.axis, 0))
+        if not isinstance(node, Located):
+            return None
+        for axis, own in () if node.is_Indexed else node.function.place.items():
+            node = moved(node, axis, sympy.Rational(place.get(axis, own) - own))
+        return node
+
+    return rewrite(expr, rule)
+
+
+def _derivative_at(derivative: Derivative, place: Place) -> Any:
+    """Sample the operand where it lives, and weigh the samples for the new place."""
+    if any(p.x0 is not None or p.side is not None for p in derivative.partials):
+        return derivative  # Its author has said where it is.
+    operand = derivative.expr
+    if operand.is_Add and len({_key(home_of(term)) for term in operand.args}) > 1:
+        terms = (derivative.of(term) for term in operand.args)
+        return located_at(sympy.Add(*terms), place)
+    home = home_of(operand)
+    own = dict.fromkeys((d.axis for d in derivative.dims), Fraction(0))
+    own |= {} if home is None else home.place
+    if operand.has(Derivative):
+        # Inner derivatives can land on the new place by themselves, without an average.
+        own |= {a: at for a, at in place.items() if all(a != d.axis for d in derivative.dims)}
+    own = place | own
+    sampled = derivative.of(located_at(operand, own))
+    x0 = {a: a + sympy.Rational(at) * a.spacing for a, at in place.items() if at != own[a]}
+    return sampled(x0=x0) if x0 and isinstance(sampled, Derivative) else sampled
+
+
+def _key(home: Any) -> frozenset[Any]:
+    return frozenset(() if home is None else (item for item in home.place.items() if item[1]))

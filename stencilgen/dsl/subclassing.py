@@ -1,0 +1,36 @@
+"""Devito's hooks for subclasses of fields. An ordinary `__init__` works as well."""
+
+from typing import Any, ClassVar
+
+from stencilgen.exceptions import keywords_of
+
+
+class Subclassable:
+    """A subclass may rewrite its arguments in `__args_setup__`, and set itself up in
+    `__init_finalize__`, which calls `super().__init_finalize__` with all of them.
+    """
+
+    __slots__ = ()
+    __rkwargs__: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if {"__args_setup__", "__init_finalize__"} & vars(cls).keys() and "__init__" not in vars(
+            cls
+        ):
+            cls.__init__ = _through_hooks  # type: ignore[method-assign]
+
+    @classmethod
+    def __args_setup__(cls, *args: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return args, options
+
+    def __init_finalize__(self, *args: Any, **options: Any) -> None:
+        """Keywords that the built-in type does not know are taken to be the subclass's own."""
+        own = next(c for c in type(self).__mro__ if c.__module__.startswith("stencilgen."))
+        known = keywords_of(own)
+        own.__init__(self, *args, **{k: v for k, v in options.items() if k in known})  # type: ignore[misc]
+
+
+def _through_hooks(self: Subclassable, *args: Any, **options: Any) -> None:
+    args, options = self.__args_setup__(*args, **options)
+    self.__init_finalize__(*args, **options)

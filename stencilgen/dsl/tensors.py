@@ -1,0 +1,251 @@
+"""Vectors and tensors of fields: sympy matrices that know their derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import evaluate, fields_in, lift, shifted_derivative
+from stencilgen.dsl.fields import Function, TimeFunction
+from stencilgen.dsl.staggering import NODE
+from stencilgen.exceptions import InvalidArgument, InvalidType
+
+
+class TensorFunction(sympy.ImmutableDenseMatrix):
+    """A square matrix of Functions named `name_xx`, `name_xy`, ..., `symmetric` by default.
+
+    The diagonal is on the nodes, and the entry xy is staggered along x and y, unless `staggered`
+    gives each entry's place. `bc` may be given for each entry too. Other keywords go to every
+    component. Algebra on tensors gives tensors.
+    """
+
+    _class_priority = 10
+    _op_priority = sympy.ImmutableDenseMatrix._op_priority + 1
+    _component: type[Function] = Function
+    name: str | None = None
+    is_VectorValued, is_TensorValued = False, True
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        if args and not isinstance(args[0], str):
+            return cls._new(*args, **options)
+        name = checks.name_of(args[0] if args else options.pop("name", None), cls.__name__)
+        given = options.pop("components", None)
+        rows = cls._components(name, **options) if given is None else given
+        self = super()._fromrep(sympy.ImmutableDenseMatrix(rows)._rep)
+        self.name = name
+        for position, entry in enumerate(self if given is None else ()):
+            if entry != 0:
+                entry.whole = (name, position)
+        return self
+
+    @classmethod
+    def _components(
+        cls, name: str, symmetric: bool = True, diagonal: bool = False, **options: Any
+    ) -> Any:
+        axes = _axes(name, options)
+        made: dict[tuple[int, ...], Any] = {}
+        for i, j in product(range(len(axes)), repeat=2):
+            if symmetric and j < i:
+                made[i, j] = made[j, i]
+            elif diagonal and i != j:
+                made[i, j] = 0
+            else:
+                place = NODE if i == j else (axes[i], axes[j])
+                made[i, j] = cls._make(name, axes, (i, j), {"staggered": place}, options)
+        return [[made[i, j] for j in range(len(axes))] for i in range(len(axes))]
+
+    @classmethod
+    def _make(
+        cls, name: str, axes: Any, at: tuple[int, ...], own: dict[str, Any], options: dict[str, Any]
+    ) -> Function:
+        for key in ("staggered", "bc"):
+            value = options.get(key)
+            for index in at if isinstance(value, tuple | list) else ():
+                if not isinstance(value, tuple | list) or len(value) != len(axes):
+                    raise InvalidArgument(
+                        f"The `{key}` of `{name}` needs an entry for each component."
+                    )
+                value = value[index]
+            if options.get(key) is not None:
+                own[key] = value
+        suffix = "".join(axes[i].root.name for i in at)
+        return cls._component(**options | own, name=f"{name}_{suffix}")
+
+    @classmethod
+    def _fromrep(cls, rep: Any) -> Any:
+        """The result of matrix algebra, in the class that fits its shape and its entries."""
+        entries = sympy.Tuple(*rep.to_sympy().to_list_flat())
+        timed = any(field.is_TimeDependent for field in fields_in(entries))
+        kinds = (
+            (VectorFunction, VectorTimeFunction)
+            if 1 in rep.shape
+            else (TensorFunction, TensorTimeFunction)
+        )
+        return super(TensorFunction, kinds[timed])._fromrep(rep)
+
+    def _plain(self) -> Any:
+        return sympy.ImmutableDenseMatrix._fromrep(self._rep)
+
+    def _map(self, rule: Callable[[Any], Any]) -> Any:
+        return self._new(*self.shape, [rule(entry) for entry in self])
+
+    def __getitem__(self, key: Any) -> Any:
+        return lift(super().__getitem__(key))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(lift, self.flat())
+
+    def __getattr__(self, name: str) -> Any:
+        """Derivatives and time shifts act on each entry."""
+        if name in ("grid", "dtype", "space_order", "time_order", "space_dimensions"):
+            fields = fields_in(self)
+            if fields:
+                return getattr(fields[0], name)
+        elif name in ("forward", "backward") or name.startswith("d"):
+            result = self._map(
+                lambda entry: getattr(entry, name) if fields_in(entry) else entry * (name[0] != "d")
+            )
+            return result
+        raise AttributeError(
+            f"A {type(self).__name__} has no attribute `{name}`; its components may."
+        )
+
+    def __call__(self, **options: Any) -> Any:
+        """As in `v.dx(fd_order=2)`."""
+        return self._map(lambda entry: entry(**options) if isinstance(entry, Derivative) else entry)
+
+    def _broadcast(self, other: Any) -> Any:
+        if getattr(other, "is_Matrix", False):
+            return other
+        return self._new(
+            *self.shape, [checks.expression(other, "What is added to a tensor")] * len(self)
+        )
+
+    def __add__(self, other: Any) -> Any:
+        return self._fromrep(
+            (self._plain() + sympy.ImmutableDenseMatrix(self._broadcast(other)))._rep
+        )
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -self._broadcast(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    @property
+    def evaluate(self) -> Any:
+        return self._map(evaluate)
+
+    def values(self) -> list[Any]:
+        """The distinct entries that are not zero."""
+        return list(dict.fromkeys(entry for entry in self if entry != 0))
+
+    def transpose(self, inner: bool = True) -> Any:
+        """With `inner`, an entry that is a derivative is transposed too."""
+        flipped = self._fromrep(self._rep.transpose())
+        return flipped._map(lambda e: e.T if isinstance(e, Derivative) else e) if inner else flipped
+
+    def outer(self, other: Any) -> Any:
+        return self._new(len(self), len(other), [a * b for a in self for b in other])
+
+    def _along(
+        self, entry: Any, axis: int, index: tuple[int, ...], count: int = 1, **options: Any
+    ) -> Any:
+        axes = self.space_dimensions
+        if {*self.shape} - {1, len(axes)}:
+            raise InvalidArgument(f"A matrix of shape {self.shape} has no derivative along {axes}.")
+        return shifted_derivative(entry, axes[axis], count, index, **options)
+
+    def div(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        """The divergence of each column."""
+        options |= {"shift": shift, "order": order}
+        span = range(self.rows)
+        return self._new(
+            [sum(self._along(self[j, i], j, (i, j), **options) for j in span) for i in span]
+        )
+
+    def laplacian(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        """For each row, the sum of the second derivative of its entry j along axis j."""
+        options |= {"shift": shift, "order": order}
+        span = range(self.rows)
+        return self._new(
+            [sum(self._along(self[i, j], j, (i, j), 2, **options) for j in span) for i in span]
+        )
+
+    @property
+    def laplace(self) -> Any:
+        return self.laplacian()
+
+
+class TensorTimeFunction(TensorFunction):
+    """A TensorFunction of TimeFunctions."""
+
+    _component = TimeFunction
+
+
+class VectorFunction(TensorFunction):
+    """A column of Functions named `name_x`, `name_y`, ..., each staggered along its own axis."""
+
+    is_VectorValued, is_TensorValued = True, False
+
+    @classmethod
+    def _components(cls, name: str, **options: Any) -> Any:  # type: ignore[override]
+        axes = _axes(name, options)
+        return [cls._make(name, axes, (i,), {"staggered": d}, options) for i, d in enumerate(axes)]
+
+    def div(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        options |= {"shift": shift, "order": order}
+        return sum(self._along(entry, i, (i,), **options) for i, entry in enumerate(self))
+
+    def grad(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        """The tensor whose entry (i, j) is the derivative of component i along axis j."""
+        options |= {"shift": shift, "order": order}
+        span = range(len(self))
+        return self._new([[self._along(self[i], j, (i, j), **options) for j in span] for i in span])
+
+    def curl(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        if len(self) != 3:
+            raise InvalidArgument(f"`curl` needs a vector of 3 components, not {len(self)}.")
+        options |= {"shift": shift, "order": order}
+        return self._new([
+            self._along(self[k], j, (j,), **options) - self._along(self[j], k, (k,), **options)
+            for j, k in ((1, 2), (2, 0), (0, 1))
+        ])  # fmt: skip
+
+    def laplacian(self, shift: Any = None, order: int | None = None, **options: Any) -> Any:
+        return self._map(lambda e: e.laplacian(shift, order, **options) if fields_in(e) else 0)
+
+
+class VectorTimeFunction(VectorFunction, TensorTimeFunction):
+    """A VectorFunction of TimeFunctions."""
+
+    _component = TimeFunction
+
+
+def _axes(name: str, options: dict[str, Any]) -> list[Any]:
+    given = options.get("dimensions") or getattr(options.get("grid"), "dimensions", ())
+    axes = [d for d in checks.as_tuple(given) if getattr(d, "is_Space", False)]
+    if not axes:
+        raise InvalidType(f"`{name}` needs a `grid`, along whose axes its components point.")
+    return axes
+
+
+def _as_plain_matrix(name: str) -> Callable[..., Any]:
+    def method(self: TensorFunction, *args: Any, **options: Any) -> Any:
+        args = tuple(a._plain() if isinstance(a, TensorFunction) else a for a in args)
+        result = getattr(self._plain(), name)(*args, **options)
+        return self._new(result) if getattr(result, "is_Matrix", False) else lift(result)
+
+    return method
+
+
+# sympy's own algorithms transpose as they go, and must not turn derivatives round.
+for _name in ("adjugate", "cross", "det", "dot", "inv", "is_symmetric", "norm", "solve", "trace"):
+    setattr(TensorFunction, _name, _as_plain_matrix(_name))

@@ -1,0 +1,80 @@
+"""The keywords that an Operator takes, and the objects that they stand for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from stencilgen.dsl.complex import Part
+from stencilgen.dsl.discrete import DiscreteFunction
+from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
+from stencilgen.lowering.catalogue import Catalogue
+
+
+@dataclass(frozen=True)
+class _Components:
+    """The fields of a vector or a tensor, which one keyword overrides together."""
+
+    fields: list[DiscreteFunction]
+
+
+class Signature:
+    def __init__(self, name: str, catalogue: Catalogue) -> None:
+        self.name, self.catalogue = name, catalogue
+        grids = [field.grid.root for field in catalogue.arrays if field.grid]
+        known = [d for field in catalogue.arrays for d in field.dimensions]
+        known += [d for grid in grids for d in grid.dimensions] + list(catalogue.indices)
+        self.spaced = {d.unit: d.root for d in known}
+        # These are accepted even if the equations turn out not to need them.
+        optional = [*self.spaced, *catalogue.baked]
+        optional += [s for grid in grids for s in (*grid.origin_symbols, grid.time_dim.unit)]
+        self.meanings: dict[str, list[Any]] = {symbol.name: [symbol] for symbol in optional}
+        aliases = {d.name: d.root for d in known if d.is_Stepping}
+        aliases |= {"t": d for d in catalogue.indices if d.name == "time"}
+        for alias, d in (aliases | {d.root.name: d.root for d in known}).items():
+            self.meanings |= {f"{alias}_m": [d.symbolic_min], f"{alias}_size": [d.symbolic_size]}
+            self.meanings |= {f"{alias}_M": [d.symbolic_max], alias: [d.symbolic_max]}
+        wholes: dict[str, _Components] = defaultdict(lambda: _Components([]))
+        for field in catalogue.arrays:
+            if field.whole:
+                wholes[field.whole[0]].fields.append(field)
+        used: dict[str, list[Any]] = defaultdict(list)
+        scalars = (s.args[0] if isinstance(s, Part) else s for s in catalogue.parameters)
+        for item in dict.fromkeys([*catalogue.arrays, *scalars]):
+            used[item.name].append(item)
+        self.meanings |= {name: [whole] for name, whole in wholes.items()} | used
+
+    def resolve(self, keywords: dict[str, Any], also: tuple[str, ...] = ()) -> dict[Any, Any]:
+        """What is given for each object. `also` are the caller's own keywords, to be suggested."""
+        if not keywords.keys() <= self.meanings.keys():
+            reject_unknown(f"The Operator `{self.name}`", keywords, [*self.meanings, *also])
+        given: dict[Any, Any] = {}
+        implied: dict[Any, Any] = {}
+        for keyword, value in keywords.items():
+            meaning, *others = self.meanings[keyword]
+            if others:
+                raise InvalidArgument(
+                    f"`{keyword}` names several objects of the Operator. Give them distinct names."
+                )
+            if value is None:
+                continue
+            if isinstance(meaning, _Components):
+                implied |= _components(keyword, meaning, value)
+                continue
+            if meaning in given and given[meaning] != value:
+                raise InvalidArgument(
+                    f"`{keyword}` is another name for `{meaning}`. Pass only one of them."
+                )
+            given[meaning] = value
+            if isinstance(meaning, SparseFunction) and isinstance(value, SparseFunction):
+                implied |= zip(meaning.sources, value.sources, strict=False)
+        return implied | given
+
+
+def _components(keyword: str, whole: _Components, value: Any) -> dict[Any, Any]:
+    positions = {field: field.whole[1] for field in whole.fields if field.whole}
+    if not getattr(value, "is_Matrix", False) or max(positions.values()) >= len(value):
+        raise InvalidType(
+            f"`{keyword}` takes a vector or a tensor of its own shape, not {value!r}."
+        )
+    return {field: value[position] for field, position in positions.items()}
