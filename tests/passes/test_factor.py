@@ -1,0 +1,45 @@
+import pytest
+from trees import (
+    assert_same_values,
+    assign,
+    at,
+    fields,
+    kernel_of,
+    lines,
+    near,
+    noise,
+    real,
+    sweep,
+    x,
+)
+
+from stencilgen.ir.algebra import add, cast, mul
+from stencilgen.ir.expr import DOUBLE, SINGLE, Parameter
+from stencilgen.passes.factor import factor_sums
+
+a, f, g = fields("a f g")
+c, h = Parameter("c", DOUBLE), Parameter("h", DOUBLE)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (add(mul(c, near(f, -1)), mul(real(-1), c, near(f, 1))), "c*(f[x - 1] - 1*f[x + 1])"),
+        (add(mul(real(3), near(f, -1)), mul(real(3), near(f, 1))), "3*(f[x - 1] + f[x + 1])"),
+        (add(mul(real(-3), at(f, x)), mul(real(-3), at(g, x))), "-3*(f[x] + g[x])"),
+        (add(mul(at(g, x), near(f, 1)), mul(at(g, x), at(f, x))), "g[x]*(f[x + 1] + f[x])"),
+        (mul(real(2), at(g, x), h), "(2*h)*g[x]"),
+        pytest.param(add(at(f, x), mul(c, at(f, x))), "f[x] + c*f[x]", id="1 + c would round"),
+    ],
+)
+def test_common_and_constant_factors_are_gathered(value, expected):
+    before = kernel_of(sweep(assign(at(a, x), value)))
+    after = factor_sums(before)
+    assert lines(after)[1] == f"  a[x] = {expected}"
+    assert_same_values(before, after, noise(a, f, g), {c: 0.3, h: 1.7}, rtol=1e-13)
+
+
+def test_a_constant_product_is_rounded_to_single_precision_once():
+    (u,) = fields("u", dtype=SINGLE)
+    kernel = kernel_of(sweep(assign(at(u, x), mul(cast(c, SINGLE), at(u, x), cast(h, SINGLE)))))
+    assert lines(factor_sums(kernel))[1] == "  u[x] = float32(c*h)*u[x]"

@@ -1,0 +1,36 @@
+import pytest
+from trees import assign, at, fields, lines, loop, real, staged, x, y
+
+from stencilgen.ir.algebra import add, apply, cast, divide, mul
+from stencilgen.ir.expr import DOUBLE, Parameter, Symbol
+from stencilgen.passes.hoist import hoist_invariants
+
+(a,) = fields("a", rank=2)
+h, r = Parameter("h", DOUBLE), Symbol("r", DOUBLE)
+
+
+def test_each_value_moves_out_as_far_as_it_can():
+    value = mul(divide(real(1), mul(h, h)), apply("sin", cast(x, DOUBLE)), at(a, x, y))
+    kernel = staged(loop(x, 0, 3, loop(y, 0, 3, assign(at(a, x, y), value))))
+    assert lines(hoist_invariants(kernel), "work") == [
+        "c0 = 1/(h*h)",
+        "for x in 0..3 forward",
+        "  c0 = sin(float64(x))",
+        "  for y in 0..3 forward",
+        "    a[x, y] = c0*c0*a[x, y]",
+    ]
+
+
+def test_a_value_that_two_statements_use_is_hoisted_once():
+    kernel = staged(loop(x, 0, 3, *(assign(at(a, x, i), mul(h, h)) for i in range(2))))
+    assert sum("h*h" in line for line in lines(hoist_invariants(kernel), "work")) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [apply("sin", at(a, 0, 0)), mul(r, r), at(a, add(Parameter("n"), 1), x)],
+    ids=["reads memory", "set in the loop", "index offset"],
+)
+def test_other_values_stay(value):
+    kernel = staged(loop(x, 0, 3, assign(r, at(a, x, 1)), assign(at(a, x, 0), value)))
+    assert hoist_invariants(kernel) == kernel
