@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from helpers import field, noise, unit_grid
+
+from stencilgen import (
+    InvalidArgument,
+    SparseTimeFunction,
+    TimeFunction,
+    inner,
+    mmax,
+    mmin,
+    norm,
+    sumall,
+)
+
+GRID = unit_grid(5, 6)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: field("f", GRID),
+        lambda: field("f", GRID, dtype=np.int32),
+        lambda: TimeFunction(name="u", grid=GRID, time_order=2),
+        lambda: SparseTimeFunction(name="p", grid=GRID, npoint=4, nt=7),
+    ],
+    ids=["real", "integer", "timed", "sparse"],
+)
+def test_reductions_cover_the_domain_and_not_the_halo(make):
+    f, g = make(), make()
+    f.data_with_halo[:] = g.data_with_halo[:] = 1000
+    f.data[:], g.data[:] = 20 * noise(f.shape) - 22, 9 * noise(f.shape, 1)
+    v = f.data.ravel()
+    for order in (1, 2, 3, np.inf):
+        assert norm(f, order=order) == pytest.approx(np.linalg.norm(v, order), rel=1e-14)
+    assert norm(f) == norm(f, 2)
+    assert sumall(f) == pytest.approx(v.sum(), rel=1e-14)
+    assert inner(f, g) == pytest.approx(v @ g.data.ravel(), rel=1e-14)
+    assert (mmin(f), mmax(f)) == (v.min(), v.max())
+
+
+def test_float32_neither_drifts_nor_overflows():
+    f = field("f", unit_grid(1000, 1000, dtype=np.float32), 0.1)
+    assert sumall(f) == pytest.approx(1e5, rel=1e-7)
+    f.data[:] = 1e30
+    assert norm(f) == pytest.approx(1e33, rel=2e-7)
+
+
+def test_int32_does_not_overflow():
+    assert sumall(field("f", GRID, 2**30, dtype=np.int32)) == 30 * 2**30
+
+
+def test_nan_is_not_hidden():
+    f = field("f", GRID, 1)
+    f.data[2, 3] = np.nan
+    assert np.isnan([norm(f), norm(f, np.inf), sumall(f), mmax(f), mmin(f)]).all()
+
+
+def test_refusals():
+    f = field("f", GRID)
+    with pytest.raises(InvalidArgument, match="small"):
+        inner(f, field("small", unit_grid(2, 2)))
+    with pytest.raises(InvalidArgument, match="field"):
+        norm(f + 1)
+    with pytest.raises(InvalidArgument, match="order"):
+        norm(f, order=0)

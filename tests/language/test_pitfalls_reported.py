@@ -1,0 +1,104 @@
+"""Programs that earn an error or a warning, where stencil compilers tend to say nothing."""
+
+import numpy as np
+import pytest
+from helpers import computed, field, noise, run, unit_grid
+from numpy.testing import assert_allclose, assert_array_equal
+
+import stencilgen as sg
+from stencilgen import Eq, Operator, SparseFunction, StencilgenError, TimeFunction, switchconfig
+
+LINE = unit_grid(6)
+(X,) = LINE.dimensions
+
+
+@pytest.mark.parametrize(
+    "call, nearest",
+    [
+        (lambda u: sg.Function(name="f", grid=LINE, spaceorder=8), "space_order"),
+        (lambda u: TimeFunction(name="f", grid=LINE, spaceorder=8), "space_order"),
+        (lambda u: sg.SparseTimeFunction(name="p", grid=LINE, nt=2, npoints=1), "npoint"),
+        (lambda u: sg.SparseTimeFunction(name="p", grid=LINE, n_t=2, npoint=1), "nt"),
+        (lambda u: sg.Constant(name="c", valeu=1), "value"),
+        (lambda u: Eq(u, 1, subdomian=LINE.interior), "subdomain"),
+        (lambda u: Operator(Eq(u, 1), langauge="C"), "language"),
+        (lambda u: run(Eq(u.forward, u), tim_M=3), "time_M"),
+    ],
+)
+def test_unknown_keyword_gets_a_suggestion(call, nearest):
+    with pytest.raises(TypeError, match=f"Did you mean `{nearest}`") as caught:
+        call(TimeFunction(name="u", grid=LINE))
+    assert isinstance(caught.value, StencilgenError)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda table, out: Eq(out, table[40]),
+        lambda table, out: Eq(out, table[2 * X]),
+        lambda table, out: Eq(out, table[field("where", LINE, 40, dtype=np.int32)]),
+        lambda table, out: Eq(table[X + 2], 1),
+        lambda table, out: Eq(table[-2], 1),
+    ],
+)
+def test_index_out_of_range_is_refused_before_any_change(make):
+    table, out = field("table", LINE), field("out", LINE)
+    with pytest.raises(IndexError, match="table"):
+        run([Eq(out, 1), make(table, out)])
+    assert not out.data.any() and not table.data_with_halo.any()
+
+
+def test_one_sided_read_before_a_write_sees_old_values():
+    f, h = field("early", LINE, np.arange(6)), field("h", LINE)
+    with pytest.warns(UserWarning, match="early.*Devito"):
+        run([Eq(h, f[X - 1]), Eq(f, 1)], "openmp")
+    assert_array_equal(h.data, [0, 0, 1, 2, 3, 4])
+
+
+def test_coefficient_that_lowers_the_order():
+    u, kappa = field("u", LINE, noise(6), space_order=8), field("kappa", LINE, 1)
+    with pytest.warns(UserWarning, match="kappa") as caught:
+        found = computed((kappa * u).dx, LINE)
+    assert_allclose(found[:-1], np.diff(u.data))
+    assert caught[0].filename.endswith("helpers.py")
+
+
+def test_derivative_of_the_target_itself():
+    f = field("itself", LINE, space_order=2)
+    with pytest.warns(UserWarning, match="itself"):
+        Operator(Eq(f, f.dx2))
+
+
+def test_lost_points():
+    probes = SparseFunction(name="probes", grid=LINE, npoint=2, coordinates=[[2.0], [70.0]])
+    op = Operator(probes.interpolate(field("f", LINE, 1)), language="numpy")
+    with pytest.warns(UserWarning, match="probes"):
+        op()
+    probes.coordinates.data[1] = np.nan
+    with pytest.raises(ValueError, match="probes"):
+        op()
+
+
+@pytest.mark.parametrize("language", ["numpy", "openmp"])
+def test_blow_up_warns_or_raises_or_is_ignored(language):
+    wave = TimeFunction(name="wave", grid=unit_grid(40, dtype=np.float32), space_order=2)
+    op = Operator(Eq(wave.forward, wave + 5 * wave.dx2), language=language)
+
+    def blow_up():
+        wave.data[:] = np.arange(40) == 20
+        op(time_M=60)
+
+    with pytest.warns(RuntimeWarning, match="wave"):
+        blow_up()
+    with switchconfig(nonfinite="error"), pytest.raises(sg.NonFinite, match="wave"):
+        blow_up()
+    with switchconfig(nonfinite="ignore"):
+        blow_up()
+
+
+@pytest.mark.parametrize("language", ["numpy", "openmp"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_field_that_turns_nonfinite_through_an_input(language, value):
+    model, out = field("model", LINE, [1, 1, value, 1, 1, 1]), field("out", LINE)
+    with pytest.warns(RuntimeWarning, match="out"):
+        run(Eq(out, 2 * model), language)
