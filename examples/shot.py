@@ -96,9 +96,9 @@ def layered_model(nx: int, nz: int) -> Array:
     """Water over four layers that dip and fold."""
     x, z = np.meshgrid(np.linspace(0, 1, nx), np.linspace(0, 1, nz), indexing="ij")
     dome = np.exp(-(((x - 0.6) / 0.15) ** 2))
-    tops = {2.0: 0.2, 2.6: 0.35 + 0.12 * x, 3.2: 0.68 - 0.12 * dome, 4.0: 0.88 - 0.08 * dome}
+    tops = [np.full_like(x, 0.2), 0.35 + 0.12 * x, 0.68 - 0.12 * dome, 0.88 - 0.08 * dome]
     velocity = np.full((nx, nz), 1.5, np.float32)
-    for speed, top in tops.items():
+    for speed, top in zip((2.0, 2.6, 3.2, 4.0), tops, strict=True):
         velocity[z > top] = speed
     return velocity
 
