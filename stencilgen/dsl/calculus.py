@@ -18,7 +18,7 @@ from stencilgen.exceptions import InvalidType
 
 def _apply(name: str, func: Any, *args: Any, **options: Any) -> Any:
     func = lift(checks.expression(func, f"The operand of `{name}`"))
-    func = TensorFunction(func) if func.is_Matrix else func
+    func = TensorFunction(func) if func.is_Matrix and not isinstance(func, TensorFunction) else func
     if name in ("div", "laplacian") and not isinstance(func, Differentiable | TensorFunction):
         return sympy.S.Zero
     if not hasattr(func, name):

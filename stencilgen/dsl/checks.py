@@ -60,7 +60,7 @@ def expression(value: Any, what: str) -> Any:
         value = value.item()
     if isinstance(value, bool):
         value = int(value)
-    if isinstance(value, sympy.MatrixBase):
+    if isinstance(value, sympy.MatrixBase) and not isinstance(value, sympy.Basic):
         return value.as_immutable()
     try:
         return sympy.sympify(value, strict=True)
