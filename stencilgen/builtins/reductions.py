@@ -20,7 +20,7 @@ def _values(f: Any, caller: str) -> NDArray[Any]:
         raise InvalidType(
             f"`{caller}` takes a field, not `{f}`. Assign an expression to a Function first."
         )
-    return np.asarray(f.data)
+    return np.asarray(f.data) if isinstance(f, Constant) else f.data_ro_domain
 
 
 def _pieces(*arrays: NDArray[Any], exact: bool = False) -> Iterator[Any]:

@@ -184,29 +184,29 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     @property
     def data(self) -> NDArray[Any]:
         """The values in the domain, as a NumPy view."""
-        return self.storage.domain.view()
+        return self.storage.on_host().domain.view()
 
     @data.setter
     def data(self, values: Any) -> None:
-        self.storage.domain[...] = values  # Python assigns after `f.data *= 2`, too.
+        self.data[...] = values  # Python assigns after `f.data *= 2`, too.
 
     data_domain = data_local = data
 
     @property
     def data_with_halo(self) -> NDArray[Any]:
-        return self.storage.with_halo.view()
+        return self.storage.on_host().with_halo.view()
 
     @data_with_halo.setter
     def data_with_halo(self, values: Any) -> None:
-        self.storage.with_halo[...] = values
+        self.data_with_halo[...] = values
 
     @property
     def data_ro_domain(self) -> NDArray[Any]:
-        return np.broadcast_to(self.data, self.shape)
+        return np.broadcast_to(self.storage.on_host(writing=False).domain, self.shape)
 
     @property
     def data_ro_with_halo(self) -> NDArray[Any]:
-        return np.broadcast_to(self.data_with_halo, self.shape_with_halo)
+        return np.broadcast_to(self.storage.on_host(writing=False).with_halo, self.shape_with_halo)
 
     def along_extra_dimension(self) -> list[Self]:
         """The field at each index of its one dimension that is neither space nor time."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 from stencilgen.ir.algebra import add, apply, mul, subtract
-from stencilgen.ir.expr import Access, Array, Expr, Parameter, Symbol
+from stencilgen.ir.expr import INT, Access, Array, Expr, Parameter, Symbol
 
 
 class Node:
@@ -55,7 +55,8 @@ class Points:
     """A list of grid cells, sorted by position. A cell may be listed many times.
 
     `cells[entry, axis]` is a position. The entries whose position along the first axis is
-    `origin + i` start at `starts[i]`.
+    `origin + i` start at `starts[i]`. `repeats[entry]` is how often its cell is listed if this is
+    the first time, and otherwise 0.
     """
 
     entry: Symbol
@@ -64,6 +65,7 @@ class Points:
     cells: Array
     starts: Array
     origin: Expr
+    repeats: Array = field(default_factory=lambda: Array("repeats", INT, 1))
 
 
 @dataclass(frozen=True)

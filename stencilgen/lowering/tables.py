@@ -38,7 +38,7 @@ def bind_table(
     for axis, first, last in zip(plan.box, table.first, table.last, strict=True):
         scalars |= {axis.first: first, axis.last: last}
     arrays = {plan.points.cells: table.cells, plan.points.starts: table.starts}
-    arrays |= {plan.ids: table.ids, plan.weights: table.weights}
+    arrays |= {plan.points.repeats: table.repeats, plan.ids: table.ids, plan.weights: table.weights}
     return scalars, {array: Memory(values, (0,) * values.ndim) for array, values in arrays.items()}
 
 

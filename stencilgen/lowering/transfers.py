@@ -89,9 +89,8 @@ def _plan(
             for i in indices
         )
         cells, starts = Array(f"{name}_cells", INT, 2), Array(f"{name}_starts", INT, 1)
-        points = Points(
-            Symbol("entry"), Parameter(f"{name}_entries"), len(box), cells, starts, box[0].first
-        )
+        count, repeats = Parameter(f"{name}_entries"), Array(f"{name}_repeats", INT, 1)
+        points = Points(Symbol("entry"), count, len(box), cells, starts, box[0].first, repeats)
         weights = Array(f"{name}_weights", DOUBLE, 3 if target is None else 1)
         plan = PointPlan(sparse, target, points, box, Array(f"{name}_ids", INT, 1), weights)
         catalogue.tables[sparse, target] = plan

@@ -31,6 +31,7 @@ class Table:
 
     cells: Values
     starts: Values
+    repeats: Values
     ids: Values
     weights: Values
     first: list[int]
@@ -101,5 +102,8 @@ def _sorted(cells: Values, ids: Values, weights: Values, outside: int) -> Table:
     first = cells.min(axis=0).tolist() if len(cells) else [0] * rank
     last = cells.max(axis=0).tolist() if len(cells) else [-1] * rank
     starts = np.searchsorted(cells[:, 0], np.arange(first[0], last[0] + 2)).astype(np.int64)
-    starts, ids, weights = map(aligned_copy, (starts, ids[order], weights[order]))
-    return Table(cells, starts, ids, weights, first, last, outside)
+    repeats = np.zeros(len(cells), np.int64)
+    heads = np.flatnonzero(np.diff(cells, axis=0, prepend=cells[:1] - 1).any(axis=1))
+    repeats[heads] = np.diff(heads, append=len(cells))
+    starts, repeats, ids, weights = map(aligned_copy, (starts, repeats, ids[order], weights[order]))
+    return Table(cells, starts, repeats, ids, weights, first, last, outside)

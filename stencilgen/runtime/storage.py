@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,19 @@ _HUGE_PAGE = 2 << 20
 _large_allocations = count()
 
 
+class Twin(Protocol):
+    """A copy of some memory that is kept on a device."""
+
+    def yield_to_host(self, writing: bool) -> None: ...
+
+
 class Storage:
     """An array and its halo. The first point of the domain lies on a 64-byte line.
 
     With `aligned_rows`, so does the first point of every row.
     """
+
+    twin: Twin | None = None
 
     def __init__(
         self,
@@ -45,6 +53,12 @@ class Storage:
         self.with_halo: NDArray[Any] = np.ndarray(outer, dtype, block, start, strides)
         inside = tuple(slice(left, left + n) for left, n in zip(self.origin, shape, strict=True))
         self.domain = self.with_halo[inside]
+
+    def on_host(self, writing: bool = True) -> "Storage":
+        """Itself, with values that are current. With `writing`, they may then be changed."""
+        if self.twin:
+            self.twin.yield_to_host(writing)
+        return self
 
 
 def _strides(shape: list[int], itemsize: int, aligned_rows: bool) -> list[int]:
