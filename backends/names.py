@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterable
 from stencilgen.ir.operations import LIBRARY
 
 _KEYWORDS = """
-    alignas alignof asm auto bool break case char complex const constexpr continue default defined do
-    double else enum extern false float for goto if imaginary inline int long nullptr register restrict
-    return short signed sizeof static static_assert struct switch thread_local true typedef typeof
-    union unsigned void volatile while
+    alignas alignof asm auto bool break case char complex const constexpr continue default defined
+    do double else enum extern false float for goto if imaginary inline int long nullptr register
+    restrict return short signed sizeof static static_assert struct switch thread_local true typedef
+    typeof union unsigned void volatile while
 """
 _IN_GENERATED_CODE = """
     context ctx free math_errhandling linux unix I

@@ -32,7 +32,7 @@ class _Term:
                 pending[:0] = inner
             else:
                 factors.append(factor)
-        size = [] if abs(literal) == 1 else [number(abs(literal), value.dtype)]
+        size = [] if literal in (1, -1) else [number(max(literal, -literal), value.dtype)]
         return _Term(-1 if literal < 0 else 1, (*size, *factors))
 
     def without(self, factor: Expr, sign: int) -> "_Term":
@@ -41,7 +41,7 @@ class _Term:
 
     @property
     def offers(self) -> list[Expr]:
-        """The factors that may be taken out. In `u + c*u`, rounding `1 + c` would bias every step."""
+        """The factors that may be taken out. In `u + c*u`, rounding `1 + c` would bias a step."""
         varying = sum(not factor.is_uniform for factor in self.factors)
         return [f for f in dict.fromkeys(self.factors) if varying > (not f.is_uniform)]
 
@@ -54,15 +54,14 @@ def factor_sums(kernel: Kernel) -> Kernel:
 
 
 def _is_real(node: Expr, name: str) -> bool:
-    return (
-        isinstance(node, Op) and node.name == name and node.dtype.kind == "f" and bool(node.arrays)
-    )
+    is_op = isinstance(node, Op) and node.name == name
+    return is_op and node.dtype.kind == "f" and bool(node.arrays)
 
 
 def _factored(node: Expr) -> Expr:
-    return (
-        _sum([_Term.of(term) for term in node.args], node.dtype) if _is_real(node, "add") else node
-    )
+    if not _is_real(node, "add"):
+        return node
+    return _sum([_Term.of(term) for term in node.args], node.dtype)
 
 
 def _sum(terms: list[_Term], dtype: Type) -> Expr:

@@ -108,7 +108,8 @@ class _Hoister:
             if a.index in value.symbols
         )
         # The bounds were checked only for sweeps that do run.
-        runs = all_of(compare("<=", a.first, a.last) for a in (self.loop, *sweep.axes))
+        time = Axis(self.loop.index, self.loop.first, self.loop.last)
+        runs = all_of(compare("<=", a.first, a.last) for a in (time, *sweep.axes))
         key = (value, (*box, *sweep.axes))
         if key not in self.stored:
             array = Array("stored", value.dtype, len(box), "shared", tuple(a.extent for a in box))

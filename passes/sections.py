@@ -13,6 +13,7 @@ from stencilgen.ir.regions import Region, reads, writes
 from stencilgen.ir.traversal import find, subexpressions, transform
 
 TIMER = Opaque("timer", 8)
+_FLOPS = {"fma": 2, "cast": 0, "select": 0}
 
 
 def time_sections(kernel: Kernel) -> Kernel:
@@ -44,14 +45,8 @@ def _flops(sweep: Sweep) -> int:
     for node in subexpressions(sweep.body):
         if isinstance(node, Op) and node.dtype.kind == "f" and not node.is_uniform:
             operands = [arg for arg in node.args if arg is not number(-1, node.dtype)]
-            free = node.name in ("cast", "select")
-            count += (
-                len(operands) - 1
-                if node.name in ("add", "mul")
-                else 2
-                if node.name == "fma"
-                else not free
-            )
+            chained = node.name in ("add", "mul")
+            count += len(operands) - 1 if chained else _FLOPS.get(node.name, 1)
     return count
 
 

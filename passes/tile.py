@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from stencilgen.ir.algebra import add, all_of, apply
-from stencilgen.ir.expr import Expr, Op, Parameter, Symbol
+from stencilgen.ir.expr import Array, Expr, Op, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Tiling
 from stencilgen.ir.nodes import Conditional, Iteration, Node, Order, Sweep
 from stencilgen.ir.regions import reads, writes
@@ -53,7 +53,7 @@ def _split_guard(sweep: Sweep) -> tuple[Expr | None, Expr | None]:
 
 def _depth(sweep: Sweep, index: Symbol) -> int:
     """The bytes of all cross-sections that are in use at one position along an axis."""
-    offsets = defaultdict(set)
+    offsets: dict[tuple[Array, object], set[int]] = defaultdict(set)
     indices = {axis.index for axis in sweep.axes}
     for region in reads(sweep) + writes(sweep):
         level = tuple(s for s in region.spans if not (s.base and s.base.symbols & indices))

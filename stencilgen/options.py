@@ -9,17 +9,18 @@ from stencilgen.settings import PERF, log
 
 _MODES = {"advanced", "advanced-fsg", "noop"}
 _PASSES = {
-    "blocking", "buffering", "cire-sops", "collect-derivs", "cse", "denormals", "factorize", "fission",
-    "fuse", "lift", "linearize", "mpi", "openmp", "opt-pows", "parallel", "prodders", "simd", "topofuse",
+    "blocking", "buffering", "cire-sops", "collect-derivs", "cse", "denormals", "factorize",
+    "fission", "fuse", "lift", "linearize", "mpi", "openmp", "opt-pows", "parallel", "prodders",
+    "simd", "topofuse",
 }  # fmt: skip
 _TUNING = {
-    "blockeager", "blockinner", "blocklazy", "blocklevels", "blockrelax", "buf-async-degree", "buf-reuse",
-    "cire-block-temps", "cire-ftemps", "cire-maxpar", "cire-mingain", "cire-minmem", "cire-rotate",
-    "cire-schedule", "cse-algo", "cse-min-cost", "deriv-collect", "deriv-schedule", "deriv-unroll",
-    "dist-drop-unwritten", "errctl", "expand", "fact-schedule", "fuse-tasks", "gpu-create", "gpu-fit",
-    "index-mode", "linearize", "mapify-reduce", "min-storage", "opt-comms", "par-chunk-nonaffine",
-    "par-collapse-ncores", "par-collapse-work", "par-disabled", "par-dynamic-work", "par-nested",
-    "par-tile", "place-transfers", "scalar-min-type", "skewing",
+    "blockeager", "blockinner", "blocklazy", "blocklevels", "blockrelax", "buf-async-degree",
+    "buf-reuse", "cire-block-temps", "cire-ftemps", "cire-maxpar", "cire-mingain", "cire-minmem",
+    "cire-rotate", "cire-schedule", "cse-algo", "cse-min-cost", "deriv-collect", "deriv-schedule",
+    "deriv-unroll", "dist-drop-unwritten", "errctl", "expand", "fact-schedule", "fuse-tasks",
+    "gpu-create", "gpu-fit", "index-mode", "linearize", "mapify-reduce", "min-storage", "opt-comms",
+    "par-chunk-nonaffine", "par-collapse-ncores", "par-collapse-work", "par-disabled",
+    "par-dynamic-work", "par-nested", "par-tile", "place-transfers", "scalar-min-type", "skewing",
 }  # fmt: skip
 
 
@@ -31,7 +32,9 @@ class Options:
 
 def parse_opt(opt: Any) -> Options:
     """A mode, or a tuple of a mode or of pass names that may end in a dict of options."""
-    words = list(opt) if isinstance(opt, tuple | list) else ["noop" if opt is None else opt]
+    words: list[Any] = (
+        list(opt) if isinstance(opt, tuple | list) else ["noop" if opt is None else opt]
+    )
     options = dict(words.pop()) if words and isinstance(words[-1], Mapping) else {}
     words = [
         word for item in words for word in (item if isinstance(item, tuple | list) else [item])

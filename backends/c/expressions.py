@@ -54,9 +54,8 @@ class Speller:
                 return self.name(node), _ATOM
             case Access(array, indices):
                 inside = ", ".join(map(self, indices)).replace(" ", SPACE)
-                return self.name(array) + (
-                    f"[{inside}]" if array.rank == 1 else f"({inside})"
-                ), _ATOM
+                brackets = f"[{inside}]" if array.rank == 1 else f"({inside})"
+                return self.name(array) + brackets, _ATOM
             case Op("add", (first, *rest)):
                 signed = (
                     f" - {self(negative(t), _PRODUCT)}"
@@ -81,9 +80,8 @@ class Speller:
             case Op("or", tests):
                 return " || ".join(self(test, _COMPARISON) for test in tests), _OR
             case Op("select", (test, then, otherwise)):
-                wide = "(int64_t)" * (
-                    isinstance(then, Number) and then.dtype == INT
-                )  # Else an int.
+                # Between two literals, C would choose an int.
+                wide = "(int64_t)" * (isinstance(then, Number) and then.dtype == INT)
                 return f"{self(test, _OR)} ? {wide}{self(then, _OR)} : {self(otherwise)}", _CHOICE
             case Op("real" | "imag" | "complex" as name, args):
                 return f"sg_{name}({', '.join(map(self, args))})", _ATOM
@@ -99,9 +97,8 @@ class Speller:
 def function_name(name: str, dtype: Type) -> str:
     if dtype.kind != "f":
         return f"sg_i{name}"
-    return (f"sg_{name}" if name in _SUPPORTED else "fabs" if name == "abs" else name) + "f" * (
-        dtype == SINGLE
-    )
+    stem = f"sg_{name}" if name in _SUPPORTED else "fabs" if name == "abs" else name
+    return stem + "f" * (dtype == SINGLE)
 
 
 def _is_negative(term: Expr) -> bool:
@@ -117,6 +114,6 @@ def _literal(number: Number) -> str:
     if not math.isfinite(value):
         return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     # The shortest digits that give this very number back.
-    plain = value == 0 or 1e-4 <= abs(value) < 1e9
+    plain = value == 0 or 1e-4 <= abs(float(value)) < 1e9
     text = (np.format_float_positional if plain else np.format_float_scientific)(value, trim="0")
     return text + "f" * (number.dtype == SINGLE)

@@ -226,7 +226,8 @@ class _Function:
                 listed = ", ".join(["ctx", *(spell(arg).replace(" ", SPACE) for arg in args)])
                 return cgen.Statement(f"{self.file.functions[name]}({listed})")
             case Allocate(array, length, threads):
-                args_text = f"{spell(length)}, sizeof({c_type(array.dtype)}), &{spell(self.file.kernel.status)}"
+                status = spell(self.file.kernel.status)
+                args_text = f"{spell(length)}, sizeof({c_type(array.dtype)}), &{status}"
                 call = f"sg_allocate_per_thread({spell(threads)}, " if threads else "sg_allocate("
                 return cgen.Assign(self._member(array), f"{call}{args_text})")
             case Free(array, threads):

@@ -69,7 +69,8 @@ class Compiler:
                 )
                 return
             raise CompilationError(
-                f"`{self.command[0]}` failed to build the Operator:\n\n{output[-4000:].strip()}\n\n{_REMEDY} "
+                f"`{self.command[0]}` failed to build the Operator:\n\n"
+                f"{output[-4000:].strip()}\n\n{_REMEDY} "
                 "If the compiler works, please report this with the text of `str(op)`."
             )
 
@@ -88,8 +89,9 @@ class Compiler:
         program, *own_flags = self.command
         toolchain = codepy.toolchain.GCCToolchain(
             cc="/bin/sh", ld=program, cflags=[*keeping, program, *_REQUIRED, *flags, *own_flags],
-            ldflags=["-shared"], libraries=["m"], library_dirs=[], include_dirs=[str(HEADER.parent)],
-            defines=[], undefines=[], features=set(), so_ext=".so", o_ext=".o",
+            ldflags=["-shared"], libraries=["m"], library_dirs=[],
+            include_dirs=[str(HEADER.parent)], defines=[], undefines=[], features=set(),
+            so_ext=".so", o_ext=".o",
         )  # fmt: skip
         try:
             with contextlib.redirect_stderr(io.StringIO()):

@@ -14,6 +14,8 @@ def context_members(kernel: Kernel) -> list[Array | Parameter]:
     """A pointer and strides for each array that is not on the stack, then the scalars."""
     local = stack_arrays(kernel)
     arrays = [array for array in arrays_in(kernel.functions) if array not in local]
-    members: list[Array | Parameter] = [m for array in arrays for m in (array, *array.strides)]
+    members: list[Array | Parameter] = []
+    for array in arrays:
+        members += [array, *array.strides]
     members += [s for s in symbols_in(kernel.functions) if isinstance(s, Parameter)]
     return list(dict.fromkeys([*members, kernel.status]))

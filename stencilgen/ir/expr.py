@@ -52,12 +52,13 @@ class Expr:
         return not self.arrays and all(isinstance(s, Parameter) for s in self.symbols)
 
 
-class _Interned(type):
-    _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
+
+class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        return cls._nodes.get(key) or cls._nodes.setdefault(key, super().__call__(*fields))
+        return _nodes.get(key) or _nodes.setdefault(key, super().__call__(*fields))
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,8 @@ def interpret(kernel: Kernel, scalars: Scalars, memory: Mapping[Array, Memory]) 
             # NaN shows a read of something that was never written.
             values = np.full(shape, np.nan if dtype.kind in "fc" else 0, dtype)
             machine.memory[array] = Memory(values, (0,) * array.rank)
-    layout = {s: 0 for array in machine.memory for s in array.strides}  # Nothing here has strides.
+    # Nothing here has strides.
+    layout: dict[Symbol, int] = {s: 0 for array in machine.memory for s in array.strides}
     with np.errstate(all="ignore"):
         machine.run(kernel.entry.body, {kernel.status: 0, kernel.threads: 1, **layout, **scalars})
     return machine.faults[0] if machine.faults else 0

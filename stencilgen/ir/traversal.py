@@ -104,7 +104,7 @@ def with_accesses(node: Node, rule: Function[[Access], Access]) -> Node:
 
     changed = {name: inside(value) for name, value in vars(node).items() if isinstance(value, Expr)}
     holder: Any = node
-    return replace(holder, **changed)  # type: ignore[no-any-return]
+    return replace(holder, **changed)
 
 
 def expressions(node: Node) -> list[Expr]:

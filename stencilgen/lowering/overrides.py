@@ -66,8 +66,8 @@ def _check_field(formal: DiscreteFunction, given: DiscreteFunction) -> None:
     for trait in expected:
         if expected[trait] != found[trait]:
             raise InvalidArgument(
-                f"`{given.name}` cannot stand in for `{formal.name}`: it has {trait} = {found[trait]}, "
-                f"and the Operator was built for {expected[trait]}."
+                f"`{given.name}` cannot stand in for `{formal.name}`: it has {trait} = "
+                f"{found[trait]}, and the Operator was built for {expected[trait]}."
             )
 
 

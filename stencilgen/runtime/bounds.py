@@ -148,10 +148,8 @@ def _fits(
     first, last = memory[array].limits[position]
     if first <= low and high <= last:
         return True
-    if (demand.sweep.fills_halo or not demand.written) and (
-        position,
-        span.base,
-    ) in array.zero_extended:
+    may_extend = demand.sweep.fills_halo or not demand.written
+    if may_extend and (position, span.base) in array.zero_extended:
         old = needed[array][position]
         needed[array][position] = (min(old[0], low), max(old[1], high))
         return True
@@ -170,8 +168,9 @@ def _refusal(
     ]
     return OutOfBounds(
         f"`{demand.array.name}` would be {'written' if demand.written else 'read'} at index "
-        f"{reached[0] if too_low else reached[1]} of its axis {demand.position}, which holds {held[0]} to "
-        f"{held[1]}. The index is `{show(index)}`{' for ' * bool(loops)}{', '.join(loops)}. "
+        f"{reached[0] if too_low else reached[1]} of its axis {demand.position}, which holds "
+        f"{held[0]} to {held[1]}. "
+        f"The index is `{show(index)}`{' for ' * bool(loops)}{', '.join(loops)}. "
         "Change the index or the bounds, or make the field larger."
     )
 

@@ -93,5 +93,10 @@ def _folder() -> Path:
 @cache
 def _temporary_folder(owner: int) -> Path:
     folder = tempfile.mkdtemp(prefix="stencilgen-")
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child leaves it to its parent.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)

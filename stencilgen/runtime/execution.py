@@ -67,7 +67,7 @@ class Executable:
         operations: int,
         reached: dict[int, int],
     ) -> Outcome:
-        """`reached` holds the last step of each time loop, and is put back if the run is cut short."""
+        """`reached` holds the last step of each time loop; a run that is cut short corrects it."""
         if scalars[self.kernel.threads] > 1:
             _threads_started_in.add(os.getpid())
         context = self._context(scalars, memory)
