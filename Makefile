@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint clean
+
+# For another model: make demo DEMO="--model vp.bin --shape 1601 401 --spacing 7.5"
+demo: $(VENV)/has-plot
+	$(BIN)/python examples/shot.py $(DEMO)
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto $(TESTS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+clean:
+	rm -rf $(VENV) build *.egg-info shot.png
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("stencilgen needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the package with one of its extras.
+$(VENV)/has-%: setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
