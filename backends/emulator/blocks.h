@@ -75,16 +75,18 @@ void fibre_main()
   stop_at(END);
 }
 
+__attribute__((noinline)) void start_fibres()
+{
+  if (block.mode == block.PLAIN_LOOP) fail(cudaErrorLaunchFailure);
+  block.mode = block.FIBRES;
+  for (int i = 0; i < block.size; i++)
+    if (i != block.leader && !block.fibres[i].restart(fibre_main, i))
+      fail(cudaErrorLaunchOutOfResources);
+}
+
 void barrier(int line)
 {
-  if (block.mode != block.FIBRES)
-  {
-    if (block.mode == block.PLAIN_LOOP) fail(cudaErrorLaunchFailure);
-    block.mode = block.FIBRES;
-    for (int i = 0; i < block.size; i++)
-      if (i != block.leader && !block.fibres[i].restart(fibre_main, i))
-        fail(cudaErrorLaunchOutOfResources);
-  }
+  if (block.mode != block.FIBRES) start_fibres();
   stop_at(line);
 }
 
