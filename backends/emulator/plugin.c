@@ -3,6 +3,7 @@
 //
 // libgomp ends the process when a plugin fails, so failures wait for sg_emulator_take_fault.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <stdbool.h>
 
 #include "emulator.h"
@@ -23,7 +24,21 @@ static bool noted(int code)
 
 // The device
 
-unsigned GOMP_OFFLOAD_version(void) { return 1; }
+// libgomp takes only plugins of its own version: 1 in gcc 12, 2 in gcc 13 and 3 in gcc 14. Those
+// differ in nothing that is used here. A function that is new in each release tells them apart.
+unsigned GOMP_OFFLOAD_version(void)
+{
+  Dl_info caller;
+  const bool found = dladdr(__builtin_return_address(0), &caller);
+  void *libgomp = found ? dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  void *scope = libgomp != NULL ? libgomp : RTLD_DEFAULT;
+  const unsigned version = dlsym(scope, "GOMP_target_map_indirect_ptr")   ? 3
+                           : dlsym(scope, "GOMP_taskwait_depend_nowait") ? 2
+                                                                         : 1;
+  if (libgomp != NULL) dlclose(libgomp);
+  return version;
+}
+
 const char *GOMP_OFFLOAD_get_name(void) { return "nvptx"; }
 int GOMP_OFFLOAD_get_type(void) { return TYPE_NVIDIA_PTX; }
 unsigned GOMP_OFFLOAD_get_caps(void) { return CAN_RUN_HOST_CODE | CAN_RUN_OPENACC; }
