@@ -3,7 +3,7 @@
 // A block's first thread, the leader, runs on the caller's stack. If it ends without a barrier,
 // so must the others, and a plain loop runs them. Otherwise each gets a fibre and runs as far as
 // it can alone, which is the order that suffers most from a missing barrier. The order reverses
-// at every barrier and in every block, so that no one-sided exchange is right by luck.
+// at every barrier and between blocks, so that no one-sided exchange is right by luck.
 #ifndef SG_EMULATOR_BLOCKS_H
 #define SG_EMULATOR_BLOCKS_H
 
@@ -135,7 +135,8 @@ void run_grid(const sg_emulator_kernel &kernel, void **arguments)
     if (kernel.shared != kernel.shared_end && (done == 0 || block.mode == block.FIBRES))
       memset(kernel.shared, POISON, kernel.shared_end - kernel.shared);
     sg_emulator_running.block = at;
-    run_block(done%2 == 1);
+    // Going backwards defeats the prefetcher, so without barriers one block has to do.
+    run_block(block.mode == block.FIBRES ? done%2 == 1 : done == 1);
     if (done++ == 0 && block.mode == block.FIBRES && wrote_too_much_shared(kernel))
       fail(cudaErrorLaunchOutOfResources);
   });
