@@ -11,9 +11,15 @@ _KEYWORDS = """
     do double else enum extern false float for goto if imaginary inline int long nullptr register
     restrict return short signed sizeof static static_assert struct switch thread_local true typedef
     typeof union unsigned void volatile while
+    and and_eq bitand bitor catch class compl concept const_cast decltype delete dynamic_cast
+    explicit export friend mutable namespace new noexcept not not_eq operator or or_eq private
+    protected public reinterpret_cast requires static_cast template this throw try typeid typename
+    using virtual wchar_t xor xor_eq
 """
 _IN_GENERATED_CODE = """
     context ctx free math_errhandling linux unix I
+    assert errno stdin stdout stderr offsetof dim3 threadIdx blockIdx blockDim gridDim
+    acc copyin deviceptr present gang num_gangs loop reduction
     omp parallel simd single collapse schedule dynamic num_threads
 """
 _FUNCTIONS = [*LIBRARY, "fma", "fabs", "sqrt", "floor"]
@@ -24,7 +30,7 @@ _RESERVED = {
     *(f"{f}f" for f in _FUNCTIONS),
 }
 # The shapes of the C library's macros and types, and of our support code.
-_MAY_BE_TAKEN = re.compile(r"[A-Z][A-Z_]\w*|sg_\w*|u?int\d+_t|size_t")
+_MAY_BE_TAKEN = re.compile(r"[A-Z][A-Z_]\w*|sg_\w*|cuda[A-Z]\w*|u?int\d+_t|size_t")
 
 
 def identifier(text: str) -> str:

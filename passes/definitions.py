@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stencilgen.ir.algebra import add, apply, mul
+from stencilgen.ir.algebra import apply, mul, pieces
 from stencilgen.ir.dependences import varying_in
 from stencilgen.ir.expr import Array, Expr, Number, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel
@@ -36,9 +36,9 @@ from stencilgen.ir.traversal import (
     descend,
     expressions,
     find,
-    map_functions,
     symbols_in,
     with_children,
+    within_run,
 )
 
 Local = Symbol | Array
@@ -56,11 +56,12 @@ def place_definitions(kernel: Kernel, target: Target) -> Kernel:
     allocations = [node for array in heap for node in _allocation(array, teams[array], target)]
     releases = [Free(array, teams[array]) for array in reversed(heap)]
     kernel = replace(kernel, functions=functions)
-    kernel = map_functions(kernel, "setup", lambda f: replace(f, body=(*allocations, *f.body)))
-    return map_functions(kernel, "teardown", lambda f: replace(f, body=(*f.body, *releases)))
+    return within_run(kernel, allocations, releases)
 
 
 def _fits_stack(array: Array, users: list[Callable], target: Target) -> bool:
+    if array.scope == "block":
+        return True
     lengths = [length.value for length in array.shape if isinstance(length, Number)]
     small = (
         len(lengths) == array.rank
@@ -77,7 +78,7 @@ def _allocation(array: Array, threads: Expr | None, target: Target) -> Iterator[
     """Set the strides, so that every row is aligned, and take the memory."""
     lengths = [apply("max", length, 1) for length in array.shape]
     per_line = target.alignment // math.gcd(target.alignment, array.dtype.itemsize)
-    size = mul(apply("floordiv", add(lengths[-1], per_line - 1), per_line), per_line)
+    size = mul(pieces(lengths[-1], per_line), per_line)
     for stride, length in zip(reversed(array.strides), reversed(lengths[:-1]), strict=True):
         yield Expression(stride, size)
         size = mul(stride, length)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stencilgen.ir.algebra import is_free, substitute
 from stencilgen.ir.expr import Expr, Symbol
 from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Expression, Iteration, Node
+from stencilgen.ir.nodes import Expression, Iteration, Launch, Node, Order
 from stencilgen.ir.traversal import (
     N,
     children,
@@ -18,6 +18,8 @@ from stencilgen.ir.traversal import (
     with_children,
     with_values,
 )
+
+_BOUND = (Order.DEVICE, Order.BLOCKS, Order.LANES)
 
 
 def hoist_invariants(kernel: Kernel) -> Kernel:
@@ -30,7 +32,8 @@ def _hoisted(node: N) -> N:
 
 def _out_of(loop: Node) -> Iterator[Node]:
     """Outermost loops go first, so that each value moves as far as it can."""
-    if not isinstance(loop, Iteration):
+    # The loops that a device shares out must stay perfectly nested.
+    if not isinstance(loop, Iteration | Launch) or getattr(loop, "order", None) in _BOUND:
         yield _hoisted(loop)
         return
     varying = {inner.index for inner in find(Iteration, [loop])}

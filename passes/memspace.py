@@ -1,24 +1,34 @@
-"""Move the arguments of offloaded functions into the memory where those run, and back.
+"""Move the arguments that launches use into the device's memory, and the results back.
 
-    setup;  stage (offloaded): a[x] = b[x];  teardown
-=>  setup: enter b; enter a    ...    teardown: leave a; leave b
+    launch: a[x] = b[x]
+=>  setup: copy_in b; copy_in a    ...    teardown: copy_out a; release a; release b
 
-The target says which functions are offloaded, and gives the statements. The host offloads none.
+What is only read is never copied back, temporaries are never on the host, and what the host
+alone uses stays there. A streamed argument gets a ring. A kernel without launches needs nothing.
 """
 
-from dataclasses import replace
-
+from stencilgen.ir.algebra import mul, number
+from stencilgen.ir.expr import Array
 from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.target import Target
-from stencilgen.ir.traversal import arrays_in, arrays_written, map_functions
+from stencilgen.ir.nodes import Call, Launch, Node, Transfer
+from stencilgen.ir.traversal import arrays_in, arrays_written, find, within_run
 
 
-def map_onmemspace(kernel: Kernel, target: Target) -> Kernel:
-    space = target.memory
-    offloaded = [function for function in kernel.functions if space.offloads(function)]
-    written = arrays_written(offloaded)
-    arrays = [array for array in arrays_in(offloaded) if array.scope == "argument"]
-    enter = [node for array in arrays for node in space.enter(array, array in written)]
-    leave = [node for array in reversed(arrays) for node in space.leave(array, array in written)]
-    kernel = map_functions(kernel, "setup", lambda f: replace(f, body=(*f.body, *enter)))
-    return map_functions(kernel, "teardown", lambda f: replace(f, body=(*leave, *f.body)))
+def map_onmemspace(kernel: Kernel) -> Kernel:
+    launches = find(Launch, kernel.functions)
+    written, rings = arrays_written(launches), {ring.array: ring for ring in kernel.rings}
+
+    def enter(array: Array) -> Node:
+        if array not in rings:
+            return Transfer("copy_in", array)
+        sizes = number(rings[array].slots), mul(array.dtype.itemsize, array.strides[0])
+        return Call("open_ring", (rings[array].state, kernel.device, array.buffer), True, sizes)
+
+    def leave(array: Array) -> list[Node]:
+        if array in rings:
+            return [Call("close_ring", (rings[array].state,), True)]
+        return [*[Transfer("copy_out", array)] * (array in written), Transfer("release", array)]
+
+    arrays = [array for array in arrays_in(launches) if array.scope == "argument"]
+    leaving = [node for array in reversed(arrays) for node in leave(array)]
+    return within_run(kernel, list(map(enter, arrays)), leaving)

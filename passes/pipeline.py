@@ -10,15 +10,20 @@ from stencilgen.passes.casts import place_casts
 from stencilgen.passes.contract import contract_products
 from stencilgen.passes.definitions import place_definitions
 from stencilgen.passes.denormals import flush_denormals
+from stencilgen.passes.device import open_device
 from stencilgen.passes.expand import expand_stencils
 from stencilgen.passes.factor import factor_sums
 from stencilgen.passes.fuse import fuse_sweeps
 from stencilgen.passes.hoist import hoist_invariants
 from stencilgen.passes.loops import make_loops
+from stencilgen.passes.march import march_blocks
 from stencilgen.passes.memspace import map_onmemspace
+from stencilgen.passes.offload import offload_sweeps
 from stencilgen.passes.outline import outline_stages
 from stencilgen.passes.phases import split_phases
 from stencilgen.passes.precompute import precompute_fields
+from stencilgen.passes.reductions import split_reductions
+from stencilgen.passes.rings import stream_levels
 from stencilgen.passes.sections import time_sections
 from stencilgen.passes.slots import wrap_time_slots
 from stencilgen.passes.stream import stream_rows
@@ -30,29 +35,35 @@ Pass = Callable[[Kernel], Kernel]
 
 
 def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
+    host, device = not target.device, bool(target.device)
     steps: list[tuple[Pass, bool]] = [
         # What is computed.
         (precompute_fields, optimise),
         (fuse_sweeps, optimise),
+        (partial(stream_levels, target=target), device),
         (expand_stencils, True),
         (factor_sums, optimise),
         (contract_products, optimise),
         (name_subexpressions, True),
         # In what order, and by whom.
         (split_phases, True),
-        (time_sections, True),
-        (flush_denormals, True),
-        (tile_sweeps, optimise or target.threaded),
+        (partial(time_sections, on_device=device), True),
+        (flush_denormals, host),
+        (tile_sweeps, host and (optimise or target.threaded)),
         (share_among_threads, target.threaded),
         (outline_stages, True),
+        (split_reductions, device),
+        (march_blocks, optimise and target.device == "blocks"),
+        (offload_sweeps, device),
         (make_loops, True),
         (accumulate_reductions, True),
-        (stream_rows, optimise),
+        (stream_rows, host and optimise),
         (wrap_time_slots, True),
         (hoist_invariants, optimise),
         # Where the data lives.
-        (partial(map_onmemspace, target=target), True),
+        (map_onmemspace, True),
         (partial(place_definitions, target=target), True),
+        (open_device, device),
         (place_casts, True),
     ]
     return [step for step, wanted in steps if wanted]

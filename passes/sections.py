@@ -16,12 +16,13 @@ TIMER = Opaque("timer", 8)
 _FLOPS = {"fma": 2, "cast": 0, "select": 0}
 
 
-def time_sections(kernel: Kernel) -> Kernel:
+def time_sections(kernel: Kernel, on_device: bool = False) -> Kernel:
     sections: list[Section] = []
     times = {phase.function: phase.time for phase in kernel.phases}
 
     def timed(phase: Callable) -> Callable:
-        clock, time = Symbol("stopwatch", TIMER), times[phase.name]
+        clock = kernel.device if on_device else Symbol("stopwatch", TIMER)
+        time = times[phase.name]
         steps = apply("max", time.extent, 0) if time else number(1)
 
         def lap(sweep: Sweep) -> list[Node]:

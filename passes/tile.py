@@ -6,8 +6,8 @@ sweep x in a..b    =>    for x0 in a..b by size: sweep x in x0..min(x0 + size - 
 from collections import defaultdict
 from dataclasses import replace
 
-from stencilgen.ir.algebra import add, all_of, apply
-from stencilgen.ir.expr import Array, Expr, Op, Parameter, Symbol
+from stencilgen.ir.algebra import add, apply
+from stencilgen.ir.expr import Array, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Tiling
 from stencilgen.ir.nodes import Conditional, Iteration, Node, Order, Sweep
 from stencilgen.ir.regions import reads, writes
@@ -32,23 +32,13 @@ def tile_sweeps(kernel: Kernel) -> Kernel:
             axis: replace(axis, first=start, last=apply("min", add(start, size, -1), axis.last))
             for axis, start, size in zip(free, starts, sizes, strict=True)
         }
-        outer, inner = _split_guard(sweep)
+        outer, inner = sweep.guards
         nest: Node = replace(sweep, axes=tuple(pieces.get(a, a) for a in sweep.axes), guard=inner)
         for axis, start, size in reversed(list(zip(free, starts, sizes, strict=True))):
             nest = Iteration(start, axis.first, axis.last, (nest,), Order.FREE, size)
         return [Conditional(outer, (nest,)) if outer else nest]
 
     return replace(map_nodes(kernel, Sweep, tiled), tilings=tuple(tilings))
-
-
-def _split_guard(sweep: Sweep) -> tuple[Expr | None, Expr | None]:
-    """The part of the guard that is the same for every tile, and the rest."""
-    guard, indices = sweep.guard, {axis.index for axis in sweep.axes}
-    tests = (
-        guard.args if isinstance(guard, Op) and guard.name == "and" else [guard] if guard else []
-    )
-    same = [test for test in tests if not test.arrays and not test.symbols & indices]
-    return all_of(same), all_of(test for test in tests if test not in same)
 
 
 def _depth(sweep: Sweep, index: Symbol) -> int:

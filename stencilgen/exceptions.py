@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 __all__ = [
     "CompilationError",
+    "DeviceError",
     "InvalidArgument",
     "InvalidOperator",
     "InvalidType",
@@ -44,6 +45,10 @@ class Unsupported(InvalidOperator, NotImplementedError):
 
 class CompilationError(StencilgenError, RuntimeError):
     """The C compiler is missing or failed, or its product cannot be stored or loaded."""
+
+
+class DeviceError(StencilgenError, RuntimeError):
+    """There is no GPU to run on, or it reported a fault."""
 
 
 class OutOfMemory(StencilgenError, MemoryError):

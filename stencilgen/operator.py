@@ -1,29 +1,35 @@
 """The Operator: the one place that knows every layer."""
 
+import ctypes
 import logging
 import re
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stencilgen.backends.c.source import exported_name, generate
-from stencilgen.backends.c.toolchain import Compiler
+from stencilgen.backends.c.source import exported_name
+from stencilgen.backends.choice import Backend
 from stencilgen.dsl import checks
 from stencilgen.exceptions import InvalidArgument, InvalidOperator, InvalidType, reject_extra
-from stencilgen.ir.evaluation import Memory, integer
+from stencilgen.ir.evaluation import Memory, Scalars, integer
+from stencilgen.ir.expr import Array
 from stencilgen.ir.interpreter import interpret
 from stencilgen.ir.target import Target
 from stencilgen.lowering.arguments import Arguments, Binding
 from stencilgen.lowering.program import lower
+from stencilgen.lowering.saved import saved_arrays
 from stencilgen.lowering.signature import Signature
 from stencilgen.options import parse_opt
 from stencilgen.passes.pipeline import run_passes
 from stencilgen.runtime import cache, faults, tuning
 from stencilgen.runtime.bounds import Bounds
+from stencilgen.runtime.devices import Device
 from stencilgen.runtime.execution import Executable, Outcome
+from stencilgen.runtime.spaces import DeviceSpace, HostSpace
 from stencilgen.runtime.storage import aligned_copy
 from stencilgen.runtime.summary import PerfEntry, PerformanceSummary
 from stencilgen.settings import PERF, configuration, log, logs, resolve
@@ -54,25 +60,19 @@ class Operator(checks.Unpicklable):
         self.name = checks.name_of(name, "Operator")
         opt = configuration["opt"] if opt is _CONFIGURED else opt
         options = parse_opt(opt)
-        for key, value in (("platform", platform), ("mpi", None)):
-            resolve(key, value)  # Refuses what we cannot run on.
-        self._language, self._compiler = (
-            resolve("language", language),
-            resolve("compiler", compiler),
+        resolve("mpi", None)  # Refuses what we cannot run on.
+        given = {"language": language, "platform": platform, "compiler": compiler}
+        settings = {key: resolve(key, value) for key, value in given.items()}
+        self._backend = backend = Backend(*settings.values())
+        self._like_this: Callable[[Any], Operator] = partial(
+            Operator, name=name, subs=subs, opt=opt, **settings
         )
-        self._like_this = partial(
-            Operator,
-            name=name,
-            subs=subs,
-            opt=opt,
-            language=self._language,
-            compiler=self._compiler,
-        )
-        threaded = self._language == "openmp" if options.openmp is None else options.openmp
-        self._target = Target(threaded=threaded)
         self._program = lower(self.name, expressions, subs)
         self._signature = Signature(self.name, self._program.catalogue)
         self._bounds = Bounds(self._program.kernel.entry.body)
+        threaded = backend.language == "openmp" if options.openmp is None else options.openmp
+        streamed = saved_arrays(self._program.catalogue, options.gpu_fit)
+        self._target = Target(threaded and not backend.device, backend.device, streamed)
         self._kernel = run_passes(self._program.kernel, self._target, options.optimise)
         knobs = tuning.knobs(self._kernel)
         self._knobs = {k.name: k for k in knobs if k.name not in self._signature.meanings}
@@ -80,7 +80,7 @@ class Operator(checks.Unpicklable):
     @cached_property
     def ccode(self) -> Any:
         """The generated source, as a cgen tree. `str` of it is the text."""
-        return generate(self._kernel)
+        return self._backend.source(self._kernel)
 
     def __str__(self) -> str:
         return f"{self.ccode}\n"
@@ -94,10 +94,26 @@ class Operator(checks.Unpicklable):
         catalogue = self._program.catalogue
         return (*catalogue.arrays, *(s for s in catalogue.parameters if s.is_Symbol))
 
+    def compile(self) -> Path:
+        """Build the Operator without running it, and return the path of its library.
+
+        The source, and what the compiler said, lie beside that.
+        """
+        return cache.built(str(self), self._backend.compiler(self._target.threaded))
+
     @cached_property
     def _executable(self) -> Executable:
-        library = cache.load(str(self), Compiler.find(self._compiler, self._target.threaded))
+        for source, compiler in self._backend.prerequisites():
+            cache.load(source, compiler, ctypes.RTLD_GLOBAL)
+        library = cache.load(str(self), self._backend.compiler(self._target.threaded))
         return Executable(self._kernel, library, partial(exported_name, self._kernel))
+
+    @cached_property
+    def _space(self) -> HostSpace:
+        if not self._backend.device:
+            return HostSpace(self._bounds)
+        device = Device(self._executable.library, (self._backend.language, self._backend.emulated))
+        return DeviceSpace(self._bounds, self._kernel, device)
 
     @property
     def cfunction(self) -> Any:
@@ -197,7 +213,7 @@ class Operator(checks.Unpicklable):
         )
 
     def _own(self, overrides: dict[str, Any]) -> dict[str, Any]:
-        known = (*self._signature.meanings, "nthreads")
+        known = (*self._signature.meanings, "nthreads", "devicerm")
         return {name: value for name, value in overrides.items() if name in known}
 
     def _bind(self, overrides: dict[str, Any]) -> tuple[Binding, Arguments]:
@@ -208,13 +224,18 @@ class Operator(checks.Unpicklable):
                 chosen[knob] = checks.whole(
                     value, f"`{name}`", int(knob is not self._kernel.streaming)
                 )
+            elif name == "devicerm" and name not in self._signature.meanings:
+                if value not in (0, 1):
+                    raise InvalidArgument(f"`devicerm` is 0 or 1, not {value!r}.")
             elif name not in self._signature.meanings and _DEVITO_TUNING.fullmatch(name):
                 log(PERF, f"`{name}={value}` has no effect in stencilgen")
             else:
                 keywords[name] = value
-        binding = Binding(self._signature, self._signature.resolve(keywords, tuple(self._knobs)))
+        given = self._signature.resolve(keywords, (*self._knobs, "devicerm"))
+        binding = Binding(self._signature, given)
+        self._space.receive(actual.memory for actual in binding.actuals.values())
         arguments = binding.arguments()
-        if self._language != "numpy":
+        if self._backend.language != "numpy":
             threads = self._executable.usable_threads if self._target.threaded else lambda _: 1
             arguments.scalars |= tuning.tune(self._kernel, arguments.scalars, chosen, threads)
             arguments.named |= {name: arguments.scalars[k] for name, k in self._knobs.items()}
@@ -227,30 +248,32 @@ class Operator(checks.Unpicklable):
         timers = aligned_copy(np.zeros(len(sections)))
         ranges = [clock.steps(scalars) for clock in clocks]
         reached = {loop: steps[-1] for loop, steps in enumerate(ranges) if steps}
-        with self._bounds.staging(scalars, arguments.memory) as memory:
-            started = time.perf_counter()
+        work = sum(n * (s.flops + s.bytes) for n, s in zip(points, sections, strict=True))
+
+        def kernel(scalars: Scalars, memory: dict[Array, Memory]) -> Outcome:
             try:
-                if self._language == "numpy":
-                    outcome = Outcome(interpret(self._program.kernel, scalars, memory), True)
-                else:
-                    work = sum(
-                        n * (s.flops + s.bytes) for n, s in zip(points, sections, strict=True)
-                    )
-                    memory = memory | {self._kernel.timers: Memory(timers, (0,))}
-                    outcome = self._executable.run(scalars, memory, work, reached)
+                if self._backend.language == "numpy":
+                    return Outcome(interpret(self._program.kernel, scalars, memory), True)
+                memory = memory | {self._kernel.timers: Memory(timers, (0,))}
+                return self._executable.run(scalars, memory, work, reached)
             finally:
                 for loop, step in reached.items():
                     clocks[loop].record(step, scalars, binding.fields)
-            seconds = time.perf_counter() - started
+
+        started = time.perf_counter()
+        outcome = self._space.run(kernel, scalars, arguments.memory, overrides.get("devicerm") == 0)
+        seconds = time.perf_counter() - started
         faults.raise_for_status(self.name, outcome.status, self._program.checked)
-        outputs = (item for item in arguments.memory.items() if item[0] in self._bounds.written)
-        faults.report_nonfinite(self.name, outputs, outcome.fp_faults, sum(points))
+        written = ((a, held) for a, held in arguments.memory.items() if a in self._bounds.written)
+        outputs = (output for output in written if self._space.holds(output[1]))
+        faults.review_outputs(self.name, outputs, outcome.fp_faults, sum(points))
         entries = [
             PerfEntry(s.label, float(elapsed), n, n * s.flops, n * s.bytes)
             for s, n, elapsed in zip(sections, points, timers, strict=True)
         ]
         grid_points = max((n for n, s in zip(points, sections, strict=True) if s.dense), default=0)
-        return PerformanceSummary(entries, seconds, grid_points, sum(map(len, ranges)))
+        moved = (outcome.traffic.bytes_to_device, outcome.traffic.bytes_to_host)
+        return PerformanceSummary(entries, seconds, grid_points, sum(map(len, ranges)), moved)
 
     def _logged(self, summary: PerformanceSummary) -> PerformanceSummary:
         log(logging.INFO, f"Operator `{self.name}` ran in {summary.total.time:.2f} s")

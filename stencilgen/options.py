@@ -8,6 +8,7 @@ from stencilgen.exceptions import InvalidOperator, Unsupported, suggestion
 from stencilgen.settings import PERF, log
 
 _MODES = {"advanced", "advanced-fsg", "noop"}
+_OURS = {"openmp", "mpi", "gpu-fit"}
 _PASSES = {
     "blocking", "buffering", "cire-sops", "collect-derivs", "cse", "denormals", "factorize",
     "fission", "fuse", "lift", "linearize", "mpi", "openmp", "opt-pows", "parallel", "prodders",
@@ -18,7 +19,7 @@ _TUNING = {
     "buf-reuse", "cire-block-temps", "cire-ftemps", "cire-maxpar", "cire-mingain", "cire-minmem",
     "cire-rotate", "cire-schedule", "cse-algo", "cse-min-cost", "deriv-collect", "deriv-schedule",
     "deriv-unroll", "dist-drop-unwritten", "errctl", "expand", "fact-schedule", "fuse-tasks",
-    "gpu-create", "gpu-fit", "index-mode", "linearize", "mapify-reduce", "min-storage", "opt-comms",
+    "gpu-create", "index-mode", "linearize", "mapify-reduce", "min-storage", "opt-comms",
     "par-chunk-nonaffine", "par-collapse-ncores", "par-collapse-work", "par-disabled",
     "par-dynamic-work", "par-nested", "par-tile", "place-transfers", "scalar-min-type", "skewing",
 }  # fmt: skip
@@ -28,6 +29,7 @@ _TUNING = {
 class Options:
     optimise: bool
     openmp: bool | None  # None leaves it to the language.
+    gpu_fit: Any  # The saved fields that fit on the device whole, or "all".
 
 
 def parse_opt(opt: Any) -> Options:
@@ -41,7 +43,7 @@ def parse_opt(opt: Any) -> Options:
     ]
     known = {
         "mode or pass": (words, _MODES | _PASSES),
-        "option": (list(options), _TUNING | {"openmp", "mpi"}),
+        "option": (list(options), _TUNING | _OURS),
     }
     for kind, (names, choices) in known.items():
         for name in names:
@@ -51,7 +53,8 @@ def parse_opt(opt: Any) -> Options:
                 )
     if options.get("mpi"):
         raise Unsupported("stencilgen does not run under MPI. Leave the option `mpi` out.")
-    for name in sorted({*words, *options} - _MODES - {"openmp", "mpi"}):
+    for name in sorted({*words, *options} - _MODES - _OURS):
         log(PERF, f"`{name}` in `opt` has no effect in stencilgen")
     openmp = True if "openmp" in words else options.get("openmp")
-    return Options("noop" not in words, None if openmp is None else bool(openmp))
+    threaded = None if openmp is None else bool(openmp)
+    return Options("noop" not in words, threaded, options.get("gpu-fit"))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ContextDecorator
 from dataclasses import dataclass
@@ -23,8 +24,10 @@ class _Setting:
 
 
 _SETTINGS = {
-    "language": _Setting("openmp", "STENCILGEN_LANGUAGE", ("C", "openmp", "numpy")),
-    "platform": _Setting("cpu64", "STENCILGEN_PLATFORM", ("cpu64",)),
+    "language": _Setting(
+        "openmp", "STENCILGEN_LANGUAGE", ("C", "openmp", "cuda", "openacc", "numpy")
+    ),
+    "platform": _Setting("cpu64", "STENCILGEN_PLATFORM", ("cpu64", "nvidiaX", "emulator")),
     "compiler": _Setting(None, "STENCILGEN_COMPILER"),
     "opt": _Setting("advanced"),
     "cache-dir": _Setting(None, "STENCILGEN_CACHE_DIR"),
@@ -89,7 +92,9 @@ def _checked(key: str, value: Any, source: str) -> Any:
     for choice in choices:
         if choice == value or str(choice).lower() == str(value).lower():
             return choice
-    listed = ", ".join(map(repr, choices))
+    if key == "platform" and re.fullmatch(r"sm_\d{2,3}[af]?", str(value)):
+        return value
+    listed = ", ".join(map(repr, choices)) + ", or such as 'sm_90'" * (key == "platform")
     raise InvalidArgument(f"`{source}` cannot be {value!r}. The choices are: {listed}.")
 
 

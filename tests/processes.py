@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import stencilgen
-from stencilgen.backends.c.toolchain import Compiler
+from stencilgen.backends.c.toolchain import c_compiler
 
 PATIENCE = 120  # Seconds, after which a process is taken to hang.
 
@@ -35,7 +35,7 @@ def output_of(process):
 
 def wrapped_compiler(path, script):
     """A compiler that runs some shell commands before it hands over to the real one."""
-    real = shlex.join(Compiler.find(None, openmp=False).command)
+    real = shlex.join(c_compiler(None, openmp=False).command)
     path.write_text(f'#!/bin/sh\n{script}\nexec {real} "$@"\n')
     path.chmod(0o755)
     return str(path)

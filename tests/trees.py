@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from stencilgen.backends.c.source import exported_name, generate
-from stencilgen.backends.c.toolchain import Compiler
+from stencilgen.backends.c.toolchain import c_compiler
 from stencilgen.ir.algebra import add, number
 from stencilgen.ir.evaluation import Memory
 from stencilgen.ir.expr import DOUBLE, Access, Array, Expr, Stencil, Symbol
@@ -112,7 +112,7 @@ class Compiled:
     """A scheduled kernel, built with the C in `prelude` in front of it."""
 
     def __init__(self, kernel, prelude="", openmp=False):
-        self.library = cache.load(f"{prelude}\n{generate(kernel)}\n", Compiler.find(None, openmp))
+        self.library = cache.load(f"{prelude}\n{generate(kernel)}\n", c_compiler(None, openmp))
         self.kernel = kernel
         self.executable = Executable(kernel, self.library, partial(exported_name, kernel))
 

@@ -25,7 +25,7 @@ SPACE = "\xa0"  # Where a line must not be broken.
 
 _CHOICE, _OR, _AND, _COMPARISON, SUM, _PRODUCT, _UNARY, _ATOM = range(8)
 _TYPES = {"float32": "float", "float64": "double", "bool": "int"}
-_TYPES |= {"complex64": "float _Complex", "complex128": "double _Complex"}
+_TYPES |= {"complex64": "sg_complex64", "complex128": "sg_complex128"}
 _SUPPORTED = {"min", "max", "mod", "floordiv", "sign"}  # Defined in support.h.
 
 
@@ -36,10 +36,10 @@ def c_type(dtype: Type) -> str:
 
 
 class Speller:
-    """`name` gives the C for a symbol or an array, and `status` the kernel's status."""
+    """`name` gives the C for a symbol or an array, and `fault` the address for a failed test."""
 
-    def __init__(self, name: Callable[[Symbol | Array], str], status: Symbol) -> None:
-        self.name, self.status = name, status
+    def __init__(self, name: Callable[[Symbol | Array], str], fault: Callable[[], str]) -> None:
+        self.name, self.fault = name, fault
 
     def __call__(self, node: Expr, at_least: int = _CHOICE) -> str:
         text, precedence = self._spell(node)
@@ -86,7 +86,7 @@ class Speller:
             case Op("real" | "imag" | "complex" as name, args):
                 return f"sg_{name}({', '.join(map(self, args))})", _ATOM
             case Op("checked", args):
-                return f"sg_checked({', '.join(map(self, args))}, &{self(self.status)})", _ATOM
+                return f"sg_checked({', '.join(map(self, args))}, {self.fault()})", _ATOM
             case Op(name, (left, right)) if name in COMPARISONS:
                 return f"{self(left, SUM)} {name} {self(right, SUM)}", _COMPARISON
             case Op(name, args):

@@ -23,7 +23,7 @@ static inline int sg_thread(void) { return 0; }
 int sg_max_threads(void) { return 1; }
 #endif
 
-// Arithmetic, as NumPy does it: NaN spreads, and division rounds down.
+// Arithmetic
 
 #if !defined(FP_FAST_FMA) && !defined(__FMA__) && !defined(__ARM_FEATURE_FMA)
 // Without the instruction, the library's exact routine would be many times slower.
@@ -31,53 +31,12 @@ int sg_max_threads(void) { return 1; }
 #define fmaf(a, b, c) ((a)*(b) + (c))
 #endif
 
-#define SG_REAL_FUNCTIONS(T, f)                                                  \
-  static inline T sg_min##f(T a, T b) { return a < b || a != a ? a : b; }        \
-  static inline T sg_max##f(T a, T b) { return a > b || a != a ? a : b; }        \
-  static inline T sg_sign##f(T a) { return a > 0 ? 1 : a < 0 ? -1 : a; }         \
-  static inline T sg_mod##f(T a, T b)                                            \
-  {                                                                              \
-    const T rest = fmod##f(a, b);                                                \
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;                 \
-  }
-SG_REAL_FUNCTIONS(float, f)
-SG_REAL_FUNCTIONS(double, )
-
-static inline int64_t sg_imin(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t sg_imax(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t sg_iabs(int64_t a) { return a < 0 ? -a : a; }
-static inline int64_t sg_isign(int64_t a) { return (a > 0) - (a < 0); }
-
-// The divisors 0 and -1 are set apart because the processor can trap on them.
-static inline int64_t sg_imod(int64_t a, int64_t b)
-{
-  const int64_t rest = b == 0 || b == -1 ? 0 : a % b;
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-static inline int64_t sg_ifloordiv(int64_t a, int64_t b)
-{
-  if (b == 0 || b == -1) return (int64_t)((uint64_t)a*(uint64_t)b);
-  return a/b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
-// Complex values are only loaded and stored. All arithmetic is on their parts.
-#define sg_real(z) (__real__ (z))
-#define sg_imag(z) (__imag__ (z))
-#define sg_complex __builtin_complex
+#define SG_FUNCTION static inline
+#include "../support/arithmetic.h"
 
 static inline void sg_report(int64_t *status, int64_t code)
 {
   __atomic_store_n(status, code, __ATOMIC_RELAXED);
-}
-
-// An index that was not known before the run. Outside its limits it is reported and clamped.
-static inline int64_t sg_checked(int64_t index, int64_t first, int64_t last, int64_t code,
-                                 int64_t *status)
-{
-  if (first <= index && index <= last) return index;
-  sg_report(status, code);
-  return index < first ? first : last;
 }
 
 // Memory

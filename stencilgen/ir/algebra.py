@@ -102,6 +102,11 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     return Op("select", (condition, then, otherwise), then.dtype)
 
 
+def pieces(length: Expr, size: Expr | int) -> Expr:
+    """How many pieces of `size` cover `length`."""
+    return length if size == 1 else apply("floordiv", add(length, size, -1), size)
+
+
 def factors_of(value: Expr) -> tuple[Expr, ...]:
     return value.args if isinstance(value, Op) and value.name == "mul" else (value,)
 

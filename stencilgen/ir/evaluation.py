@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,25 @@ from stencilgen.ir.operations import MEANINGS
 Scalars = Mapping[Symbol, Any]
 
 
+class Home(Protocol):
+    """The owner of some memory, whose newest values may be on a device."""
+
+    def on_host(self, writing: bool) -> object: ...
+
+
 @dataclass(frozen=True)
 class Memory:
     """The values of an array, and where among them index 0 lies."""
 
     values: NDArray[Any]
     origin: tuple[int, ...]
+    home: Home | None = None
+
+    def current(self, writing: bool = False) -> NDArray[Any]:
+        """The values, brought up to date for the host to read, or with `writing` to change."""
+        if self.home:
+            self.home.on_host(writing)
+        return self.values
 
     @cached_property
     def address(self) -> int:

@@ -25,6 +25,7 @@ class Opaque:
 
 
 Type = np.dtype[Any] | Opaque
+BUFFER = Opaque("buffer", 32)  # Starts with the host address, the bytes, and the device address.
 BOOL, INT, SINGLE, DOUBLE = map(np.dtype, ("bool", "int64", "float32", "float64"))
 
 
@@ -81,15 +82,16 @@ class Array:
     """A block of memory whose last axis is contiguous.
 
     An `argument` belongs to the caller, and index 0 is the first point of its domain. A
-    temporary has a `shape`, and is either `shared` or private to each `thread`. An axis in
-    `slots` is a ring of that many time levels. `zero_extended` pairs an axis with a loop index:
-    a read at that index plus a constant may pass the end of the memory, and then gives zero.
+    temporary has a `shape`, and is `shared`, or private to each `thread` or to each `block` of a
+    device. An axis in `slots` is a ring of that many time levels. `zero_extended` pairs an axis
+    with a loop index: a read at that index plus a constant may pass the end of the memory, and
+    then gives zero.
     """
 
     name: str
     dtype: Type
     rank: int
-    scope: Literal["argument", "shared", "thread"] = "argument"
+    scope: Literal["argument", "shared", "thread", "block"] = "argument"
     shape: tuple[Expr, ...] = ()
     slots: tuple[int, int] | None = None  # (axis, count)
     zero_extended: frozenset[tuple[int, Expr]] = frozenset()
@@ -106,6 +108,11 @@ class Array:
             (Parameter(f"{self.name}_first{i}"), Parameter(f"{self.name}_last{i}"))
             for i in range(self.rank)
         )
+
+    @cached_property
+    def buffer(self) -> Parameter:
+        """Where all the memory of an argument lies, on the host and on the device."""
+        return Parameter(f"{self.name}_buffer", BUFFER)
 
     def slot_count(self, axis: int) -> int | None:
         return self.slots[1] if self.slots and self.slots[0] == axis else None

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from stencilgen.ir.expr import DOUBLE, Array, Expr, Parameter
+from stencilgen.ir.expr import DOUBLE, Array, Expr, Opaque, Parameter
 from stencilgen.ir.nodes import Axis, Body, Callable
 
-OUT_OF_MEMORY = -1  # A status. Zero is success, and a positive one is a failed `checked` index.
+# A status. Zero is success, and a positive one is a failed `checked` index. Below this one are
+# the device's own errors.
+OUT_OF_MEMORY = -1
+DEVICE_STATE = Opaque("device", 512)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,15 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class Ring:
+    """The few time levels of an array that are on the device at one time."""
+
+    array: Array
+    slots: int
+    state: Parameter
+
+
+@dataclass(frozen=True)
 class Kernel:
     """Functions over one context. The entry, which is the last, runs everything."""
 
@@ -48,10 +60,14 @@ class Kernel:
     phases: tuple[Phase, ...] = ()
     sections: tuple[Section, ...] = ()
     tilings: tuple[Tiling, ...] = ()
+    rings: tuple[Ring, ...] = ()
     threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
     streaming: Parameter = field(default_factory=lambda: Parameter("streaming"))
     status: Parameter = field(default_factory=lambda: Parameter("status"))
     fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
+    device: Parameter = field(default_factory=lambda: Parameter("device", DEVICE_STATE))
+    to_device: Parameter = field(default_factory=lambda: Parameter("bytes_to_device"))
+    to_host: Parameter = field(default_factory=lambda: Parameter("bytes_to_host"))
     timers: Array = field(default_factory=lambda: Array("timers", DOUBLE, 1))
 
     @staticmethod

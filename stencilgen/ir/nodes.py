@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
-from stencilgen.ir.algebra import add, apply, mul, subtract
-from stencilgen.ir.expr import INT, Access, Array, Expr, Parameter, Symbol
+from stencilgen.ir.algebra import add, all_of, apply, mul, subtract
+from stencilgen.ir.expr import INT, Access, Array, Expr, Op, Parameter, Symbol
 
 
 class Node:
@@ -34,6 +34,10 @@ class Order(Enum):
     BACKWARD = "backward"
     THREADS = "threads"  # Free, and shared out among the team.
     VECTOR = "vector"  # Free, and run in SIMD lanes.
+    # In a Launch, the innermost loop of each of these kinds takes the grid's first axis.
+    DEVICE = "device"  # Free, and shared out among all threads of all blocks.
+    BLOCKS = "blocks"  # Free, and shared out among the blocks.
+    LANES = "lanes"  # From 0, with one iteration for each thread of a block.
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,14 @@ class Sweep(Node):
         return self.axes[self.points.rank if self.points else 0 :]
 
     @property
+    def guards(self) -> tuple[Expr | None, Expr | None]:
+        """The part of the guard that is the same all over the box, and the rest."""
+        guard, indices = self.guard, {axis.index for axis in self.axes}
+        tests = guard.args if isinstance(guard, Op) and guard.name == "and" else [guard]
+        same = [test for test in tests if test and not test.arrays and not test.symbols & indices]
+        return all_of(same), all_of(test for test in tests if test and test not in same)
+
+    @property
     def size(self) -> Expr:
         """How many times the body runs, guards aside."""
         extents = [apply("max", axis.extent, 0) for axis in self.dense_axes]
@@ -136,7 +148,30 @@ class Call(Node):
 
     function: str
     args: tuple[Expr, ...] = ()
-    support: bool = False  # Support code takes its arguments by address.
+    support: bool = False  # Support code takes `args` by address, and then `values`.
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Launch(Node):
+    """Runs the body on the device: on so many `blocks` of so many `threads` along each axis."""
+
+    blocks: tuple[Expr, ...]
+    threads: tuple[int, ...]
+    body: Body
+
+
+@dataclass(frozen=True)
+class Barrier(Node):
+    """The threads of a block wait for each other."""
+
+
+@dataclass(frozen=True)
+class Transfer(Node):
+    """Moves an argument between host and device, unless the caller keeps it on the device."""
+
+    action: Literal["copy_in", "copy_out", "release"]
+    array: Array
 
 
 @dataclass(frozen=True)

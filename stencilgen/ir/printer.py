@@ -73,7 +73,7 @@ def _detail(name: str, value: Any) -> str:
         case Array():
             return value.name
         case tuple():
-            return f"({', '.join(map(show, value))})"
+            return f"({', '.join(_detail(name, item) for item in value)})" if value else ""
         case bool() | None:
             return name if value else ""
     return str(value)

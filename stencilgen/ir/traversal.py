@@ -18,11 +18,13 @@ from stencilgen.ir.nodes import (
     Expression,
     Free,
     Iteration,
+    Launch,
     Node,
     Prefetch,
     StreamStore,
     Sweep,
     Team,
+    Transfer,
 )
 
 N = TypeVar("N", bound=Node)
@@ -67,6 +69,12 @@ def map_functions(kernel: Kernel, role: str, rule: Function[[Callable], Callable
     """Rewrite the functions that have a role."""
     functions = tuple(rule(f) if f.role == role else f for f in kernel.functions)
     return replace(kernel, functions=functions)
+
+
+def within_run(kernel: Kernel, before: Iterable[Node], after: Iterable[Node]) -> Kernel:
+    """Put statements at the start of the set-up, and at the end of the tear-down."""
+    kernel = map_functions(kernel, "setup", lambda f: replace(f, body=(*before, *f.body)))
+    return map_functions(kernel, "teardown", lambda f: replace(f, body=(*f.body, *after)))
 
 
 def map_nodes(kernel: Kernel, kind: type[N], rule: Function[[N], Iterable[Node]]) -> Kernel:
@@ -122,8 +130,12 @@ def expressions(node: Node) -> list[Expr]:
             found = [first, last, step]
         case Conditional(value) | Team(value) | Define(_, value) | Free(_, value):
             found = [value]
-        case Call(_, args):
-            found = list(args)
+        case Call(_, args, _, values):
+            found = [*args, *values]
+        case Launch(blocks):
+            found = list(blocks)
+        case Transfer(_, array):
+            found = [array.buffer]
         case Allocate(_, length, threads):
             found = [length, threads]
     return [expression for expression in found if expression is not None]

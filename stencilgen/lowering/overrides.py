@@ -10,6 +10,7 @@ from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import SparseFunction
 from stencilgen.exceptions import InvalidArgument, InvalidType
 from stencilgen.ir.evaluation import Memory
+from stencilgen.runtime.foreign import Borrowed, as_array
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Actual:
 def actual_for(formal: DiscreteFunction, given: Any, written: bool) -> Actual:
     if isinstance(given, DiscreteFunction):
         _check_field(formal, given.function)
-        storage = given.storage
-        actual = Actual(given.function, Memory(storage.with_halo, storage.origin), given.shape)
+        memory = Memory(given.storage.with_halo, given.storage.origin, given.storage)
+        actual = Actual(given.function, memory, given.shape)
     else:
         actual = _from_array(formal, given, written)
     if formal.ring and actual.shape[formal.ring[0]] != formal.ring[1]:
@@ -79,8 +80,10 @@ def _from_array(formal: DiscreteFunction, given: Any, written: bool) -> Actual:
             given = np.array(given).astype(dtype, casting="same_kind")
         except (TypeError, ValueError):
             raise InvalidType(f"The list passed for `{name}` is not an array of {dtype}.") from None
+    given = as_array(name, given)
+    home, given = (given, given.values) if isinstance(given, Borrowed) else (None, given)
     if not isinstance(given, np.ndarray):
-        raise InvalidType(f"`{name}` takes a field or a NumPy array, not {type(given).__name__}.")
+        raise InvalidType(f"`{name}` takes a field or an array, not {type(given).__name__}.")
     if given.dtype.newbyteorder("=") != dtype or given.ndim != formal.ndim:
         raise InvalidArgument(
             f"`{name}` takes an array of {dtype} with {formal.ndim} dimensions, "
@@ -97,14 +100,20 @@ def _from_array(formal: DiscreteFunction, given: Any, written: bool) -> Actual:
             f"The array passed for `{name}` has shape {given.shape}. "
             f"It needs {formal.shape}, or {formal.shape_with_halo} with the halo."
         )
-    return Actual(formal, Memory(np.asarray(given), tuple(left for left, _ in halo)), shape)
+    return Actual(formal, Memory(np.asarray(given), tuple(left for left, _ in halo), home), shape)
 
 
 def refuse_aliases(actuals: dict[Any, Actual], written: set[Any]) -> None:
     """The order of a kernel's work was decided for fields that do not overlap."""
     for (one, first), (other, second) in combinations(actuals.items(), 2):
-        if {one, other} & written and np.shares_memory(first.memory.values, second.memory.values):
+        if {one, other} & written and _overlap(first.memory, second.memory):
             raise InvalidArgument(
                 f"`{one.name}` and `{other.name}` would share memory, and the Operator writes one "
                 "of them. Pass a copy, or build an Operator that uses one field for both."
             )
+
+
+def _overlap(one: Memory, other: Memory) -> bool:
+    if isinstance(one.home, Borrowed) and isinstance(other.home, Borrowed):
+        return one.home.overlaps(other.home)
+    return np.shares_memory(one.values, other.values)

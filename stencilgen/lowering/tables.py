@@ -34,16 +34,16 @@ def bind_table(
             f"{table.outside} of the {len(chosen)} points of `{sparse.name}` lie outside the grid, "
             "and are cut off. Coordinates run from the grid's origin to origin + extent."
         )
-    scalars: dict[Any, int] = {plan.points.count: len(table.ids)}
+    scalars: dict[Any, int] = {plan.points.count: len(table.ids.values)}
     for axis, first, last in zip(plan.box, table.first, table.last, strict=True):
         scalars |= {axis.first: first, axis.last: last}
-    arrays = {plan.points.cells: table.cells, plan.points.starts: table.starts}
-    arrays |= {plan.points.repeats: table.repeats, plan.ids: table.ids, plan.weights: table.weights}
-    return scalars, {array: Memory(values, (0,) * values.ndim) for array, values in arrays.items()}
+    points = plan.points
+    memory = {points.cells: table.cells, points.starts: table.starts, points.repeats: table.repeats}
+    return scalars, memory | {plan.ids: table.ids, plan.weights: table.weights}
 
 
 def _rows(source: Any, chosen: range, extents: Extents) -> Any:
-    values = extents.actuals[source].memory.values
+    values = extents.actuals[source].memory.current()
     if values.shape[1:] != source.shape[1:] or (
         chosen and (chosen[0] < 0 or chosen[-1] >= len(values))
     ):

@@ -4,7 +4,7 @@ An array is staged, which means copied for the run, if the kernel cannot address
 or reads it beyond its halo. The copy has a wider halo of zeros.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from stencilgen.ir.nodes import Axis, Body, Iteration, Sweep
 from stencilgen.ir.printer import show
 from stencilgen.ir.regions import Span, reads, writes
 from stencilgen.ir.traversal import arrays_written, find
-from stencilgen.runtime.storage import ALIGNMENT, Storage
+from stencilgen.runtime.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Bounds:
             for sweep in find(Sweep, [node]):
                 self._demands += _demands_of(sweep, time)
 
-    def fit(self, scalars: Scalars, memory: dict[Array, Memory]) -> dict[Array, Memory]:
+    def fit(
+        self, scalars: Scalars, memory: dict[Array, Memory], unfit: Collection[Array] = ()
+    ) -> dict[Array, Memory]:
         """Memory on which the kernel can run, or an error. The caller's is not touched."""
         needed = {array: list(held.limits) for array, held in memory.items()}
         ranges: dict[Axis, range] = {}
@@ -66,7 +68,11 @@ class Bounds:
         for demand, box in active:
             if not demand.is_simple or not _fits(demand, box, scalars, memory, needed):
                 computed.append((demand, box))
-        fitted = {array: _staged(array, held, needed[array]) for array, held in memory.items()}
+        fitted = dict(memory)
+        for array, held in memory.items():
+            if array in unfit or tuple(needed[array]) != held.limits or not _has_rows(array, held):
+                held.current(writing=array in self.written)
+                fitted[array] = _staged(array, held, needed[array])
         for demand, box in computed:
             self._check_every_point(demand, box, scalars, memory[demand.array], fitted)
         return fitted
@@ -92,6 +98,8 @@ class Bounds:
         if points and points.entry in mesh:
             cells = memory[points.cells].values
             mesh |= {index: cells[mesh[points.entry], i] for i, index in enumerate(columns)}
+        for array in base.arrays | (guard.arrays if guard else set()):
+            memory[array].current()
         evaluate = Evaluator({**scalars, **mesh}, memory)
         with np.errstate(all="ignore"):
             index, chosen = np.broadcast_arrays(evaluate(base), evaluate(guard) if guard else True)
@@ -103,10 +111,10 @@ class Bounds:
 
     @contextmanager
     def staging(
-        self, scalars: Scalars, memory: dict[Array, Memory]
+        self, scalars: Scalars, memory: dict[Array, Memory], unfit: Collection[Array]
     ) -> Iterator[dict[Array, Memory]]:
         """Fitted memory, whose results are copied back however the run ends."""
-        fitted = self.fit(scalars, memory)
+        fitted = self.fit(scalars, memory, unfit)
         try:
             yield fitted
         finally:
@@ -175,20 +183,14 @@ def _refusal(
     )
 
 
-def _addressable(array: Array, held: Memory) -> bool:
+def _has_rows(array: Array, held: Memory) -> bool:
+    """Whether the elements have the array's type, and lie next to each other along a row."""
     values, size = held.values, held.values.itemsize
-    if (
-        values.dtype != array.dtype
-        or values.strides[-1] != size
-        or any(s % size for s in values.strides)
-    ):
-        return not values.size
-    return held.address % ALIGNMENT == 0
+    regular = values.strides[-1] == size and not any(stride % size for stride in values.strides)
+    return not values.size or (regular and values.dtype == array.dtype)
 
 
 def _staged(array: Array, held: Memory, needed: list[tuple[int, int]]) -> Memory:
-    if tuple(needed) == held.limits and _addressable(array, held):
-        return held
     dtype: Any = array.dtype
     shape, halo = tuple(last + 1 for _, last in needed), tuple((-first, 0) for first, _ in needed)
     storage = Storage(array.name, shape, halo, dtype, bool(array.zero_extended))

@@ -13,6 +13,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Protocol
@@ -27,21 +28,40 @@ class Builder(Protocol):
     @property
     def identity(self) -> str: ...
 
+    @property
+    def suffix(self) -> str: ...
+
     def build(self, source: Path, library: Path) -> None: ...
 
 
-def load(source: str, builder: Builder) -> ctypes.CDLL:
-    """The library for this source, built now unless a whole one is in the cache."""
+def load(source: str, builder: Builder, mode: int = ctypes.DEFAULT_MODE) -> ctypes.CDLL:
+    """The library for this source, loaded."""
+    library = built(source, builder)
+    with _explaining_failure(library.parents[1]):
+        return ctypes.CDLL(str(library), mode)
+
+
+def built(source: str, builder: Builder) -> Path:
+    """The library for this source, built now unless a whole one is in the cache.
+
+    The source and the compiler's messages lie beside it.
+    """
     entry = _folder() / _digest(f"{builder.identity}\n{source}".encode())
     for library in entry.glob("*.so"):
         with contextlib.suppress(OSError):
             if _digest(library.read_bytes()) == library.stem:
-                return ctypes.CDLL(str(library))
+                return library
+    with _explaining_failure(entry.parent):
+        return _build(source, builder, entry)
+
+
+@contextlib.contextmanager
+def _explaining_failure(folder: Path) -> Iterator[None]:
     try:
-        return ctypes.CDLL(str(_build(source, builder, entry)))
+        yield
     except OSError as error:
         raise CompilationError(
-            f"The built Operator could not be stored in or loaded from `{entry.parent}`: {error}. "
+            f"The built Operator could not be stored in or loaded from `{folder}`: {error}. "
             "Set STENCILGEN_CACHE_DIR to a folder that has room, and from which programs may run."
         ) from error
 
@@ -58,12 +78,13 @@ def _build(source: str, builder: Builder, entry: Path) -> Path:
             if time.time() - old.stat().st_mtime > _ABANDONED_AFTER:
                 shutil.rmtree(old)
     with tempfile.TemporaryDirectory(dir=builds, ignore_cleanup_errors=True) as folder:
-        code, built = Path(folder, "kernel.c"), Path(folder, "kernel.so")
+        code, library = Path(folder, f"kernel{builder.suffix}"), Path(folder, "kernel.so")
         code.write_text(source)
-        builder.build(code, built)
+        builder.build(code, library)
         entry.mkdir(exist_ok=True)
-        code.replace(entry / code.name)
-        return built.replace(entry / f"{_digest(built.read_bytes())}.so")
+        for record in filter(Path.exists, (code, code.with_suffix(".log"))):
+            record.replace(entry / record.name)
+        return library.replace(entry / f"{_digest(library.read_bytes())}.so")
 
 
 def _folder() -> Path:

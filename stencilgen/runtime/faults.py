@@ -1,8 +1,10 @@
 """Tells the user what went wrong during a run."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stencilgen.exceptions import NonFinite, OutOfBounds, OutOfMemory, warn
 from stencilgen.ir.evaluation import Memory
@@ -27,29 +29,28 @@ def raise_for_status(operator: str, status: int, checked: tuple[Array, ...]) -> 
         )
 
 
-def report_nonfinite(
+def review_outputs(
     operator: str, outputs: Iterable[tuple[Array, Memory]], suspect: bool, points: int
 ) -> None:
-    """Look at the outputs if the processor saw a fault, or if that costs next to nothing.
+    """Look at the outputs if there may have been a fault, or if that costs next to nothing.
 
     A NaN that was already in an input spreads without any fault.
     """
-    if (policy := configuration["nonfinite"]) == "ignore":
-        return
     for array, held in outputs:
-        cheap = held.values.size <= max(_CHEAP_SCAN, points // 100)
-        if array.dtype.kind in "fc" and (suspect or cheap) and not _is_finite(held):
-            message = (
-                f"`{array.name}` holds NaN or infinity after `{operator}`. Look for an unstable "
-                "time step, a division by zero, or such a value in an input."
-            )
-            if policy == "error":
-                raise NonFinite(message)
-            warn(message, RuntimeWarning)
+        if suspect or held.values.size <= max(_CHEAP_SCAN, points // 100):
+            report_nonfinite(array.name, held.values, f"`{operator}`")
 
 
-def _is_finite(held: Memory) -> bool:
-    pieces = (
-        [held.values] if held.values.size <= _CHEAP_SCAN or held.values.ndim == 1 else held.values
-    )
-    return all(np.isfinite(piece).all() for piece in pieces)
+def report_nonfinite(name: str, values: NDArray[Any], after: str) -> None:
+    policy = configuration["nonfinite"]
+    if policy == "ignore" or values.dtype.kind not in "fc":
+        return
+    pieces = [values] if values.size <= _CHEAP_SCAN or values.ndim == 1 else values
+    if not all(np.isfinite(piece).all() for piece in pieces):
+        message = (
+            f"`{name}` holds NaN or infinity after {after}. Look for an unstable time step, a "
+            "division by zero, or such a value in an input."
+        )
+        if policy == "error":
+            raise NonFinite(message)
+        warn(message, RuntimeWarning)

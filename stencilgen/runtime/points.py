@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stencilgen.runtime.storage import aligned_copy
+from stencilgen.ir.evaluation import Memory
+from stencilgen.runtime.storage import Home, aligned_copy
 
 Values = NDArray[Any]
 
@@ -29,14 +30,14 @@ class Frame:
 class Table:
     """Entries sorted by cell, inside the box from `first` to `last`. See `ir.nodes.Points`."""
 
-    cells: Values
-    starts: Values
-    repeats: Values
-    ids: Values
-    weights: Values
     first: list[int]
     last: list[int]
     outside: int  # How many of the points lie outside the grid.
+    cells: Memory
+    starts: Memory
+    repeats: Memory
+    ids: Memory
+    weights: Memory
 
 
 def positions_in(frames: tuple[Frame, ...], coordinates: Values) -> tuple[Values, int]:
@@ -98,12 +99,13 @@ def _counted(frames: tuple[Frame, ...], lowest: Values, weights: Values) -> Valu
 
 def _sorted(cells: Values, ids: Values, weights: Values, outside: int) -> Table:
     order = np.lexsort(cells.T[::-1])  # Stable, so the points of one cell keep their order.
-    cells, rank = aligned_copy(cells[order]), cells.shape[1]
+    cells, rank = cells[order], cells.shape[1]
     first = cells.min(axis=0).tolist() if len(cells) else [0] * rank
     last = cells.max(axis=0).tolist() if len(cells) else [-1] * rank
     starts = np.searchsorted(cells[:, 0], np.arange(first[0], last[0] + 2)).astype(np.int64)
     repeats = np.zeros(len(cells), np.int64)
     heads = np.flatnonzero(np.diff(cells, axis=0, prepend=cells[:1] - 1).any(axis=1))
     repeats[heads] = np.diff(heads, append=len(cells))
-    starts, repeats, ids, weights = map(aligned_copy, (starts, repeats, ids[order], weights[order]))
-    return Table(cells, starts, repeats, ids, weights, first, last, outside)
+    columns = (cells, starts, repeats, ids[order], weights[order])
+    held = [Memory(aligned_copy(values), (0,) * values.ndim, Home()) for values in columns]
+    return Table(first, last, outside, *held)

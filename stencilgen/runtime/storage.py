@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +21,23 @@ class Twin(Protocol):
     def yield_to_host(self, writing: bool) -> None: ...
 
 
-class Storage:
+class Home:
+    """The owner of some memory that may stay on a device between runs."""
+
+    twin: Twin | None = None
+
+    def on_host(self, writing: bool = True) -> Self:
+        """Itself, with values that are current. With `writing`, they may then be changed."""
+        if self.twin:
+            self.twin.yield_to_host(writing)
+        return self
+
+
+class Storage(Home):
     """An array and its halo. The first point of the domain lies on a 64-byte line.
 
     With `aligned_rows`, so does the first point of every row.
     """
-
-    twin: Twin | None = None
 
     def __init__(
         self,
@@ -53,12 +63,6 @@ class Storage:
         self.with_halo: NDArray[Any] = np.ndarray(outer, dtype, block, start, strides)
         inside = tuple(slice(left, left + n) for left, n in zip(self.origin, shape, strict=True))
         self.domain = self.with_halo[inside]
-
-    def on_host(self, writing: bool = True) -> "Storage":
-        """Itself, with values that are current. With `writing`, they may then be changed."""
-        if self.twin:
-            self.twin.yield_to_host(writing)
-        return self
 
 
 def _strides(shape: list[int], itemsize: int, aligned_rows: bool) -> list[int]:
@@ -89,3 +93,10 @@ def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:
     copy = Storage("a table", values.shape, ((0, 0),) * values.ndim, values.dtype, False).domain
     copy[...] = values
     return copy
+
+
+def span_of(values: NDArray[Any]) -> tuple[int, int]:
+    """The address and the length in bytes of the least block that holds all the values."""
+    reaches = [(n - 1) * stride for n, stride in zip(values.shape, values.strides, strict=True)]
+    start = values.ctypes.data + sum(min(reach, 0) for reach in reaches)
+    return start, (sum(map(abs, reaches)) + values.itemsize) * bool(values.size)

@@ -54,8 +54,14 @@ class PerformanceSummary(Mapping[PerfKey, PerfEntry]):
     """The entries of `section0`, `section1`, ... and, as `total`, that of the whole call."""
 
     def __init__(
-        self, sections: list[PerfEntry], seconds: float, grid_points: int, steps: int
+        self,
+        sections: list[PerfEntry],
+        seconds: float,
+        grid_points: int,
+        steps: int,
+        moved: tuple[int, int] = (0, 0),
     ) -> None:
+        self.bytes_to_device, self.bytes_to_host = moved
         self.steps = steps  # How many time steps were taken.
         self._entries = {PerfKey(f"section{i}"): entry for i, entry in enumerate(sections)}
         flops, traffic = sum(s.flops for s in sections), sum(s.traffic for s in sections)
@@ -74,8 +80,12 @@ class PerformanceSummary(Mapping[PerfKey, PerfEntry]):
             for a, b in zip(self.values(), later.values(), strict=False)
         ]
         seconds, points = self.total.time + later.total.time, self.total.points + later.total.points
+        moved = (
+            self.bytes_to_device + later.bytes_to_device,
+            self.bytes_to_host + later.bytes_to_host,
+        )
         return PerformanceSummary(
-            sections or list(later.values()), seconds, points, self.steps + later.steps
+            sections or list(later.values()), seconds, points, self.steps + later.steps, moved
         )
 
     def __getitem__(self, key: PerfKey | str) -> PerfEntry:
@@ -114,13 +124,15 @@ class PerformanceSummary(Mapping[PerfKey, PerfEntry]):
         return {key: entry.oi for key, entry in self.items()}
 
     def __repr__(self) -> str:
-        rows = [(f"{key.name} {entry.label}", entry) for key, entry in self.items()] + [
-            ("total", self.total)
-        ]
+        rows = [(f"{key.name} {entry.label}", entry) for key, entry in self.items()]
+        rows.append(("total", self.total))
         width = max(len(name) for name, _ in rows)
         lines = [f"{'':{width}}  {'seconds':>9} {'GPts/s':>8} {'GFLOP/s':>8} {'GB/s':>8}"]
         lines += [
             f"{name:{width}}  {e.time:9.4f} {e.gpointss:8.3f} {e.gflopss:8.2f} {e.gbytess:8.2f}"
             for name, e in rows
         ]
+        if self.bytes_to_device or self.bytes_to_host:
+            up, down = self.bytes_to_device / 1e6, self.bytes_to_host / 1e6
+            lines.append(f"Copied {up:.3f} MB to the device, and {down:.3f} MB back.")
         return "\n".join(lines)

@@ -24,12 +24,12 @@ def test_the_entry_runs_the_phases_between_setup_and_teardown():
     before = kernel_of(copy, copy, loop(time, 1, 3, step, order=Order.BACKWARD), copy)
     after = split_phases(before)
     assert lines(after) == [
-        "call setup ()",
+        "call setup",
         "if status == 0",
-        "  call phase0 ()",
+        "  call phase0",
         "  call phase1 (1, 3)",
-        "  call phase2 ()",
-        "call teardown ()",
+        "  call phase2",
+        "call teardown",
     ]
     assert [phase.time for phase in after.phases] == [None, axis(time, 1, 3, Order.BACKWARD), None]
     assert lines(after, "phase1")[0] == "for time in first..last backward"

@@ -52,7 +52,7 @@ def test_each_line_is_prefetched_and_stored_and_the_stores_are_fenced():
         "a[line + 8]",
     ]
     assert [p.element.array for p in find(Prefetch, kernel.functions)] == [f, f]
-    assert lines(kernel, "s")[-1] == "call finish_stores () support"
+    assert lines(kernel, "s")[-1] == "call finish_stores support"
 
 
 def test_a_step_of_single_precision_is_one_line():

@@ -7,15 +7,15 @@ import pytest
 from processes import output_of, start_python, wrapped_compiler
 
 from stencilgen import switchconfig
-from stencilgen.backends.c.toolchain import Compiler
+from stencilgen.backends.c.toolchain import c_compiler
 from stencilgen.runtime import cache
 
 SOURCE = "int answer(void) { return 42; }"
 LOAD = f"""
 import sys
-from stencilgen.backends.c.toolchain import Compiler
+from stencilgen.backends.c.toolchain import c_compiler
 from stencilgen.runtime import cache
-print(cache.load({SOURCE!r}, Compiler.find(sys.argv[1], False)).answer())
+print(cache.load({SOURCE!r}, c_compiler(sys.argv[1], False)).answer())
 """
 
 
@@ -35,7 +35,7 @@ def builds(compiler):
 
 
 def answer(compiler, source=SOURCE):
-    return cache.load(source, Compiler.find(compiler, openmp=False)).answer()
+    return cache.load(source, c_compiler(compiler, openmp=False)).answer()
 
 
 def test_a_hit_does_not_rebuild(compiler):

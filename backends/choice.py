@@ -1,0 +1,68 @@
+"""Which back end, compiler and device a language and a platform stand for."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stencilgen.backends.c.source import FunctionWriter, generate
+from stencilgen.backends.c.toolchain import c_compiler
+from stencilgen.backends.compiler import Compiler
+from stencilgen.backends.cuda import driver
+from stencilgen.backends.cuda.source import CudaWriter
+from stencilgen.backends.cuda.toolchain import cuda_compiler
+from stencilgen.backends.emulator.toolchain import emulated_compiler, emulator_libraries
+from stencilgen.backends.openacc.source import OpenAccWriter
+from stencilgen.backends.openacc.toolchain import openacc_compiler
+from stencilgen.exceptions import DeviceError, InvalidOperator
+from stencilgen.ir.kernel import Kernel
+
+_DEVICES: dict[str, Literal["loops", "blocks"]] = {"cuda": "blocks", "openacc": "loops"}
+_WRITERS = {"cuda": CudaWriter, "openacc": OpenAccWriter}
+
+
+@dataclass(frozen=True)
+class Backend:
+    language: str
+    platform: str
+    requested_compiler: str | None
+
+    def __post_init__(self) -> None:
+        if not self.device and self.platform not in ("cpu64", "emulator"):
+            raise InvalidOperator(
+                f"`language={self.language!r}` runs on the host, and not on the platform "
+                f"`{self.platform}`. Choose the language 'cuda' or 'openacc'."
+            )
+
+    @property
+    def device(self) -> Literal["loops", "blocks"] | None:
+        return _DEVICES.get(self.language)
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.device) and self.platform == "emulator"
+
+    def source(self, kernel: Kernel) -> Any:
+        return generate(kernel, _WRITERS.get(self.language, FunctionWriter))
+
+    def compiler(self, threaded: bool) -> Compiler:
+        if not self.device:
+            return c_compiler(self.requested_compiler, threaded)
+        if self.emulated:
+            return emulated_compiler(self.language)
+        architecture = self.platform if self.platform.startswith("sm_") else self._gpu()
+        find = cuda_compiler if self.language == "cuda" else openacc_compiler
+        return find(self.requested_compiler, architecture)
+
+    def prerequisites(self) -> list[tuple[str, Compiler]]:
+        """The libraries to load before a kernel. Raises if there is nothing to run one on."""
+        if self.device and not self.emulated:
+            self._gpu()
+        return emulator_libraries(self.language) if self.emulated else []
+
+    def _gpu(self) -> str:
+        if (found := driver.architecture()) is None:
+            raise DeviceError(
+                f"`language={self.language!r}` needs an NVIDIA GPU, and none was found. Use "
+                "`platform='emulator'` to run the same code on the CPU, or a platform such as "
+                "'sm_90' and `op.compile()` only to build it."
+            )
+        return found

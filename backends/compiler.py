@@ -1,0 +1,118 @@
+"""A compiler and its flags, through which codepy builds a shared library."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import os
+import platform
+import shlex
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+
+from stencilgen.exceptions import CompilationError
+from stencilgen.settings import log
+
+FOLDER = Path(__file__).parent
+
+# Not -ffast-math: linking with it makes the whole process flush denormals. The passes place the
+# multiply-adds, so that a vector loop and its remainder give the same bits.
+GCC_FLAGS = (
+    "-fPIC", "-pipe", "-ffp-contract=off",
+    "-fno-math-errno", "-fno-trapping-math", "-fno-signed-zeros",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+    headers: tuple[str, ...]  # The folders of the back ends whose headers the source includes.
+    remedy: str
+    optional_flags: tuple[str, ...] = ()  # Dropped if the compiler turns out not to have them.
+    suffix: str = ".c"
+
+    @property
+    def identity(self) -> str:
+        """Everything besides the source that decides what a build gives."""
+        program = os.stat(self.command[0])
+        return repr((self, program.st_size, program.st_mtime_ns, _processor(), _support_code()))
+
+    def build(self, source: Path, library: Path) -> None:
+        """What the compiler says is left beside the library, with the suffix `.log`."""
+        if (output := self._attempt(source, library, self.optional_flags)) is None:
+            return
+        flags = tuple(flag for flag in self.optional_flags if self._accepts(flag, library.parent))
+        if flags == self.optional_flags or self._attempt(source, library, flags) is not None:
+            raise CompilationError(
+                f"`{self.command[0]}` failed to build the Operator:\n\n"
+                f"{output[-4000:].strip()}\n\n{self.remedy} "
+                "If the compiler works, please report this with the text of `str(op)`."
+            )
+        dropped = " ".join(flag for flag in self.optional_flags if flag not in flags)
+        log(logging.WARNING, f"`{self.command[0]}` lacks {dropped}, so Operators will be slower")
+
+    def _accepts(self, flag: str, folder: Path) -> bool:
+        probe = folder / f"probe{self.suffix}"
+        probe.write_text('#include "support.h"\n')
+        return self._attempt(probe, folder / "probe.so", (flag,)) is None
+
+    def _attempt(self, source: Path, library: Path, flags: tuple[str, ...]) -> str | None:
+        """None if the build succeeds, otherwise what the compiler said."""
+        import codepy.toolchain  # A cached kernel does not need it.
+
+        messages = library.with_suffix(".log")
+        # codepy drops the compiler's output, so a fixed script keeps it in the file named by $0.
+        keeping = ["-c", 'exec "$@" >"$0" 2>&1', str(messages)]
+        program, *own_flags = self.command
+        toolchain = codepy.toolchain.GCCToolchain(
+            cc="/bin/sh", ld=program, cflags=[*keeping, program, *self.flags, *flags, *own_flags],
+            ldflags=["-shared"], libraries=["m"], library_dirs=[],
+            include_dirs=[str(FOLDER / name) for name in self.headers], defines=[], undefines=[],
+            features=set(), so_ext=".so", o_ext=".o",
+        )  # fmt: skip
+        try:
+            with contextlib.redirect_stderr(io.StringIO()):
+                toolchain.build_extension(str(library), [str(source)])
+        except codepy.CompileError:
+            return messages.read_text(errors="replace") if messages.exists() else ""
+        return None if library.exists() else "It reported success, but wrote no library."
+
+
+def locate(requested: str | None, usual: Iterable[str], kind: str, remedy: str) -> tuple[str, ...]:
+    """The command for the compiler that was asked for, or else for the first of the usual ones."""
+    for candidate in [str(requested)] if requested else usual:
+        program, *flags = [candidate] if shutil.which(candidate) else shlex.split(candidate) or [""]
+        if path := shutil.which(program):
+            return (path, *flags)
+    sought = (
+        f"The {kind} compiler `{requested}` was not" if requested else f"No {kind} compiler was"
+    )
+    raise CompilationError(f"{sought} found. {remedy}")
+
+
+def has_feature(name: str) -> bool:
+    """Whether this processor lists it."""
+    return name in _processor().split()
+
+
+@cache
+def _support_code() -> str:
+    files = (path for pattern in ("*/*.h", "*/*.c", "*/*.cpp") for path in FOLDER.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()
+
+
+@cache
+def _processor() -> str:
+    """What `-march=native` depends on. Machines that share a home folder differ in it."""
+    wanted = ("model name", "flags", "CPU implementer", "CPU part", "Features")
+    try:
+        with open("/proc/cpuinfo") as lines:
+            first = takewhile(str.strip, lines)
+            return "".join(line for line in first if line.startswith(wanted))
+    except OSError:
+        return platform.machine() + platform.processor()

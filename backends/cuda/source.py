@@ -1,0 +1,100 @@
+"""Spells a kernel in CUDA: each launch becomes a `__global__` function and a call of it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import cgen
+
+from stencilgen.backends.c.expressions import SUM
+from stencilgen.backends.c.source import File, Wrapped, call
+from stencilgen.backends.device_source import Captures, DeviceWriter
+from stencilgen.ir.expr import Array, Number
+from stencilgen.ir.nodes import Barrier, Callable, Define, Iteration, Launch, Node, Order, Transfer
+from stencilgen.ir.traversal import find
+
+
+class CudaWriter(DeviceWriter):
+    linkage = 'extern "C" '
+
+    def __init__(self, file: File, function: Callable) -> None:
+        super().__init__(file, function)
+        self.kernels: list[Any] = []
+
+    def helpers(self) -> Iterable[Any]:
+        return self.kernels
+
+    def launch(self, launch: Launch, captures: Captures, depth: int) -> Iterator[Any]:
+        parameters: list[tuple[Any, str]] = []
+        for array in captures.arrays:
+            parameters.append((self.pointer(array, array in captures.written), self.name(array)))
+            parameters += [(self.declarator(s), self.locals(s, s.name)) for s in array.strides]
+        parameters += [(self.declarator(symbol), self.name(symbol)) for symbol in captures.scalars]
+        if captures.tests_indices:
+            word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
+            parameters.append((word, f"sg_fault_word({self.state})"))
+        # The stage's name is the file's alone, so no other function can come by this one.
+        name = f"sg_{self.file.functions[self.function.name]}_kernel{len(self.kernels) // 2 or ''}"
+        # Left to aim at a full multiprocessor, ptxas spills registers.
+        kind = f"static __global__ void __launch_bounds__({math.prod(launch.threads)}, 1)"
+        head = cgen.FunctionDeclaration(cgen.Value(kind, name), [p for p, _ in parameters])
+        self.kernels += [
+            cgen.FunctionBody(Wrapped(head, 0), self.offloaded(launch, 1)),
+            cgen.Line(),
+        ]
+        blocks = f"{{{', '.join(map(self.spell, launch.blocks))}}}"
+        threads = f"dim3({', '.join(map(str, launch.threads))})"
+        arguments = (argument for _, argument in parameters)
+        yield Wrapped(call("sg_launch", self.state, name, blocks, threads, *arguments), depth)
+
+    def transfer(self, transfer: Transfer, depth: int) -> list[Any]:
+        buffer = self.member(transfer.array.buffer)
+        host, device, size = (f"{buffer}.{part}" for part in ("host", "device", "bytes"))
+        work = {
+            "copy_in": f"cudaMemcpy({device}, {host}, {size}, cudaMemcpyHostToDevice)",
+            "copy_out": f"cudaMemcpy({host}, {device}, {size}, cudaMemcpyDeviceToHost)",
+            "release": f"cudaFree({device})",
+        }
+        return [Wrapped(cgen.Statement(f"sg_check({self.state}, {work[transfer.action]})"), depth)]
+
+    def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
+        if loop.order in (Order.DEVICE, Order.BLOCKS):
+            yield "unroll 1"  # These mostly run once.
+        elif self.on_device and isinstance(loop.first, Number) and isinstance(loop.last, Number):
+            yield "unroll"  # Only an array with constant indices can live in registers.
+
+    def loop(self, loop: Iteration, depth: int, within: Order | None) -> Iterator[Any]:
+        if loop.order is not Order.LANES:
+            yield from super().loop(loop, depth, within)
+            return
+        index = cgen.Value("const int", self.name(loop.index))
+        yield cgen.Initializer(index, f"threadIdx.{_axis(loop)}")
+        yield from self.block(loop.body, depth).contents
+
+    def control(self, loop: Iteration) -> tuple[str, str, str]:
+        start, test, step = super().control(loop)
+        index = self.name(loop.index)
+        if loop.order is Order.DEVICE:
+            return (
+                f"{start} + SG_THREAD({_axis(loop)})",
+                test,
+                f"{index} += SG_THREADS({_axis(loop)})",
+            )
+        if loop.order is Order.BLOCKS and loop.step:
+            size, axis = f"(int64_t){self.inline(loop.step, SUM)}", _axis(loop)
+            return f"{start} + {size}*blockIdx.{axis}", test, f"{index} += {size}*gridDim.{axis}"
+        return start, test, step
+
+    def simple(self, node: Node) -> Any:
+        match node:
+            case Barrier():
+                return call("__syncthreads")
+            case Define(Array(scope="block") as array):
+                return cgen.DeclSpecifier(self.local_array(array), "__shared__")
+            case Define(Array() as array):
+                return self.local_array(array)
+        return super().simple(node)
+
+
+def _axis(loop: Iteration) -> str:
+    return "xyz"[sum(inner.order is loop.order for inner in find(Iteration, loop.body))]

@@ -1,0 +1,24 @@
+"""Finds nvcc."""
+
+import os
+import sys
+from pathlib import Path
+
+from stencilgen.backends.compiler import Compiler, locate
+
+_REMEDY = (
+    "Put nvcc on the PATH, set CUDA_HOME, or install stencilgen's `cuda` extra. "
+    "`platform='emulator'` needs only g++."
+)
+
+
+def cuda_compiler(requested: str | None, architecture: str) -> Compiler:
+    homes = [Path(home) for home in [os.environ.get("CUDA_HOME")] if home]
+    homes += [home for entry in sys.path for home in sorted(Path(entry).glob("nvidia/cu[0-9]*"))]
+    usual = ["nvcc", *(str(home / "bin" / "nvcc") for home in homes)]
+    command = locate(requested, usual, "CUDA", _REMEDY)
+    # As on the host, the passes place the multiply-adds, and denormals are flushed.
+    flags = ["-O3", "-std=c++17", f"-arch={architecture}", "-fmad=false", "-ftz=true"]
+    flags += ["-Xcompiler", "-fPIC", "-Xptxas", "-v"]
+    flags += [f"-L{Path(command[0]).parents[1] / 'lib'}"]  # Where pip puts CUDA's runtime.
+    return Compiler(command, tuple(flags), ("cuda",), _REMEDY, suffix=".cu")

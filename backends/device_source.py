@@ -1,0 +1,96 @@
+"""What CUDA and OpenACC spell alike: device memory, and what a launch takes from the host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cgen
+
+from stencilgen.backends.c.expressions import SPACE, c_type
+from stencilgen.backends.c.source import File, FunctionWriter, Wrapped, call
+from stencilgen.ir.expr import Array, Op, Symbol
+from stencilgen.ir.nodes import (
+    Allocate,
+    Callable,
+    Define,
+    Free,
+    Iteration,
+    Launch,
+    Node,
+    Order,
+    Transfer,
+)
+from stencilgen.ir.traversal import arrays_in, arrays_written, find, subexpressions, symbols_in
+
+
+@dataclass(frozen=True)
+class Captures:
+    """What the body of a launch uses and does not define."""
+
+    arrays: list[Array]
+    written: set[Array]
+    scalars: list[Symbol]
+    tests_indices: bool
+
+    @staticmethod
+    def of(launch: Launch) -> "Captures":
+        body = launch.body
+        own = {d.local for d in find(Define, body)} | {loop.index for loop in find(Iteration, body)}
+        return Captures(
+            [array for array in arrays_in(body) if array not in own],
+            arrays_written(body),
+            [symbol for symbol in symbols_in(body) if symbol not in own],
+            any(isinstance(e, Op) and e.name == "checked" for e in subexpressions(body)),
+        )
+
+
+class DeviceWriter(FunctionWriter):
+    def __init__(self, file: File, function: Callable) -> None:
+        super().__init__(file, function)
+        self.on_device = False  # There the context is out of reach, and its scalars are copies.
+        self.state = f"&{self.member(self.kernel.device)}"
+
+    def launch(self, launch: Launch, captures: Captures, depth: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def transfer(self, transfer: Transfer, depth: int) -> list[Any]:
+        raise NotImplementedError
+
+    def name(self, item: Symbol | Array) -> str:
+        return self.locals(item, item.name) if self.on_device else super().name(item)
+
+    def fault(self) -> str:
+        return self.locals("fault", "fault")
+
+    def offloaded(self, launch: Launch, depth: int) -> Any:
+        self.on_device = True
+        body = self.block(launch.body, depth)
+        self.on_device = False
+        return body
+
+    def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
+        return iter(())
+
+    def view(self, array: Array) -> str:
+        if self.function.role != "stage" or array.scope != "argument":
+            return self.member(array)
+        buffer = self.member(array.buffer)
+        return f"({c_type(array.dtype)}{SPACE}*)sg_on_device(&{buffer},{SPACE}{self.member(array)})"
+
+    def statement(self, node: Node, depth: int, within: Order | None) -> Iterator[Any]:
+        match node:
+            case Launch():
+                yield from self.launch(node, Captures.of(node), depth)
+            case Transfer(action, array):
+                buffer = self.member(array.buffer)
+                test = f"sg_needs_{action}({self.state}, &{buffer})"
+                due = f"{buffer}.borrowed" if action == "release" else test
+                yield cgen.If(due, cgen.Block(self.transfer(node, depth + 1)))
+            case Allocate(array, length):
+                element = c_type(array.dtype)
+                taken = f"sg_take({self.state}, {self.spell(length)}, sizeof({element}))"
+                yield Wrapped(cgen.Assign(self.member(array), f"({element} *){taken}"), depth)
+            case Free(array):
+                yield call("sg_give_back", self.state, self.member(array))
+            case _:
+                yield from super().statement(node, depth, within)

@@ -1,0 +1,1 @@
+"""A stand-in for a GPU, on which the same generated source runs on the CPU."""

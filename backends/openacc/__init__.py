@@ -1,0 +1,1 @@
+"""OpenACC, as nvc and gcc accept it."""

@@ -1,0 +1,60 @@
+"""Spells a kernel in OpenACC: each launch becomes a compute region."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cgen
+
+from stencilgen.backends.c.expressions import c_type
+from stencilgen.backends.c.source import collapse_clause
+from stencilgen.backends.device_source import Captures, DeviceWriter
+from stencilgen.ir.expr import Array, Parameter, Symbol
+from stencilgen.ir.nodes import Expression, Iteration, Launch, Order, Transfer
+
+_DIRECTIVES = {
+    "copy_in": "enter data copyin",
+    "copy_out": "update self",
+    "release": "exit data delete",
+}
+
+
+class OpenAccWriter(DeviceWriter):
+    def _is_mapped(self, array: Array) -> bool:
+        """Whether the device's copy is found by the host's address. Others have no host copy."""
+        return array.scope == "argument" and all(r.array is not array for r in self.kernel.rings)
+
+    def view(self, array: Array) -> str:
+        return self.member(array) if self._is_mapped(array) else super().view(array)
+
+    def launch(self, launch: Launch, captures: Captures, depth: int) -> Iterator[Any]:
+        copies = [self.constant(s) for s in captures.scalars if isinstance(s, Parameter)]
+        # One element is enough to find the block that it lies in.
+        present = [f"{self.name(a)}[0:1]" for a in captures.arrays if self._is_mapped(a)]
+        pointers = [self.name(array) for array in captures.arrays if not self._is_mapped(array)]
+        if captures.tests_indices:
+            word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
+            copies.append(cgen.Initializer(word, f"sg_fault_word({self.state})"))
+            pointers.append(self.fault())
+        clauses = {"present": present, "deviceptr": pointers}
+        data = "".join(f" {kind}({', '.join(names)})" for kind, names in clauses.items() if names)
+        body, outermost = self.offloaded(launch, depth + 1), launch.body[0]
+        if isinstance(outermost, Iteration) and outermost.order is Order.DEVICE:
+            shared = f"acc parallel loop gang vector{collapse_clause(outermost)}{data}"
+            region = [cgen.Pragma(shared), *body.contents]
+        else:
+            region = [cgen.Pragma(f"acc parallel num_gangs(1){data}"), body]
+        yield cgen.If(f"sg_is_well({self.state})", cgen.Block([*copies, *region]))
+
+    def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
+        match loop:
+            case Iteration(order=Order.VECTOR, body=(Expression(Symbol() as total, _, "add"),)):
+                yield f"acc loop vector reduction(+:{self.name(total)})"
+
+    def transfer(self, transfer: Transfer, depth: int) -> list[Any]:
+        array, buffer = transfer.array, self.member(transfer.array.buffer)
+        name, element = self.name(array), c_type(array.dtype)
+        section = f"{name}[0:{buffer}.bytes/sizeof({element})]"
+        return [
+            cgen.Initializer(cgen.Pointer(self.declarator(array)), f"({element} *){buffer}.host"),
+            cgen.Pragma(f"acc {_DIRECTIVES[transfer.action]}({section})"),
+        ]

@@ -1,0 +1,26 @@
+"""Finds a compiler that offloads OpenACC: nvc, or else gcc."""
+
+from pathlib import Path
+
+from stencilgen.backends.compiler import GCC_FLAGS, Compiler, locate
+
+_REMEDY = (
+    "Install NVIDIA's nvc, or gcc's offloading (on Debian, `apt install gcc-offload-nvptx`). "
+    "`platform='emulator'` needs only gcc and g++."
+)
+GCC_OPENACC = ("-std=c11", "-O3", *GCC_FLAGS, "-fopenacc", "-Werror=unknown-pragmas")
+
+
+def openacc_compiler(requested: str | None, architecture: str) -> Compiler:
+    command = locate(requested, ["nvc", "gcc"], "OpenACC", _REMEDY)
+    capability = int(architecture.removeprefix("sm_").rstrip("af"))
+    if Path(command[0]).name.startswith(("nvc", "pgcc")):
+        flags = ["-c11", "-O3", "-fPIC", "-Mnofma", "-acc=gpu", f"-gpu=cc{capability},flushz,nofma"]
+    else:
+        # gcc stops at PTX, which the driver translates for any later GPU. Naming the target makes
+        # it an error if gcc cannot offload; it would otherwise build for the host.
+        isa = max(known for known in (35, 53, 70, 75, 80) if known <= max(capability, 35))
+        flags = [*GCC_OPENACC, "-foffload=nvptx-none", "-foffload-options=-lm"]
+        flags += [f"-foffload-options=nvptx-none=-misa=sm_{isa}"]
+        flags += ["-fcf-protection=none", "-fno-stack-protector"]
+    return Compiler(command, tuple(flags), ("openacc",), _REMEDY)

@@ -1,0 +1,50 @@
+// Arithmetic as NumPy does it: NaN spreads, and division rounds down. Whoever includes this
+// defines SG_FUNCTION, as what makes a function callable where the stages run.
+
+#define SG_REAL_FUNCTIONS(T, f)                                             \
+  SG_FUNCTION T sg_min##f(T a, T b) { return a < b || a != a ? a : b; }     \
+  SG_FUNCTION T sg_max##f(T a, T b) { return a > b || a != a ? a : b; }     \
+  SG_FUNCTION T sg_sign##f(T a) { return a > 0 ? 1 : a < 0 ? -1 : a; }      \
+  SG_FUNCTION T sg_mod##f(T a, T b)                                         \
+  {                                                                         \
+    const T rest = fmod##f(a, b);                                           \
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;            \
+  }
+SG_REAL_FUNCTIONS(float, f)
+SG_REAL_FUNCTIONS(double, )
+
+SG_FUNCTION int64_t sg_imin(int64_t a, int64_t b) { return a < b ? a : b; }
+SG_FUNCTION int64_t sg_imax(int64_t a, int64_t b) { return a > b ? a : b; }
+SG_FUNCTION int64_t sg_iabs(int64_t a) { return a < 0 ? -a : a; }
+SG_FUNCTION int64_t sg_isign(int64_t a) { return (a > 0) - (a < 0); }
+
+// The divisors 0 and -1 are set apart because the processor can trap on them.
+SG_FUNCTION int64_t sg_imod(int64_t a, int64_t b)
+{
+  const int64_t rest = b == 0 || b == -1 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+SG_FUNCTION int64_t sg_ifloordiv(int64_t a, int64_t b)
+{
+  if (b == 0 || b == -1) return (int64_t)((uint64_t)a*(uint64_t)b);
+  return a/b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+// An index that was not known before the run. Outside its limits it is reported and clamped.
+SG_FUNCTION int64_t sg_checked(int64_t index, int64_t first, int64_t last, int64_t code,
+                               int64_t *status)
+{
+  if (first <= index && index <= last) return index;
+  *(volatile int64_t *)status = code;
+  return index < first ? first : last;
+}
+
+#ifndef __cplusplus
+// Complex values are only loaded, stored and added. All other arithmetic is on their parts.
+typedef float _Complex sg_complex64;
+typedef double _Complex sg_complex128;
+#define sg_real(z) (__real__ (z))
+#define sg_imag(z) (__imag__ (z))
+#define sg_complex __builtin_complex
+#endif

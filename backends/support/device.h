@@ -1,0 +1,255 @@
+// What CUDA and OpenACC share: the state of a run, device memory, and rings of time levels.
+//
+// Whoever includes this defines the types sg_laps and sg_queues and the sg_raw_ functions. Those
+// return zero, or a CUDA error code.
+
+enum { SG_OUT_OF_MEMORY = -1, SG_NO_ROOM = 2 };
+
+// These three lie in the context, and the runtime knows their sizes.
+
+typedef union
+{
+  struct
+  {
+    int64_t *status;
+    int64_t *fault;  // On the device: the code of a failed index test.
+    int64_t to_device, to_host;
+    sg_laps laps;
+  };
+  char size[512];
+} sg_device;
+
+typedef struct
+{
+  char *host;
+  int64_t bytes;
+  char *device;  // The caller sets this if it keeps the memory on the device itself.
+  int64_t borrowed;  // Whether the run put it there.
+} sg_buffer;
+
+enum { SG_MOST_SLOTS = 16 };
+
+typedef union
+{
+  struct
+  {
+    sg_device *device;
+    sg_buffer *buffer;
+    sg_queues queues;
+    int64_t slots, level_bytes, first;
+    int64_t held[SG_MOST_SLOTS];  // The level in each slot.
+    char changed[SG_MOST_SLOTS];
+  };
+  char size[256];
+} sg_ring;
+
+static_assert(sizeof(sg_device) == 512 && sizeof(sg_buffer) == 32 && sizeof(sg_ring) == 256, "");
+
+// The run
+
+static inline int sg_is_well(const sg_device *device) { return *device->status >= 0; }
+
+static inline int64_t sg_status(int error)
+{
+  return error == 0 ? 0 : error == SG_NO_ROOM ? SG_OUT_OF_MEMORY : SG_OUT_OF_MEMORY - error;
+}
+
+// Keeps the first error as the status. Nothing is launched or copied after one.
+static inline int sg_check(sg_device *device, int error)
+{
+  if (error && sg_is_well(device)) *device->status = sg_status(error);
+  return sg_is_well(device);
+}
+
+static inline void sg_open_device(sg_device *device, int64_t *status)
+{
+  device->status = status;
+  // Another library may still be computing an array that it has lent us.
+  sg_check(device, sg_raw_open());
+}
+
+static inline char *sg_take(sg_device *device, int64_t count, size_t size)
+{
+  void *block = NULL;
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes)) sg_check(device, SG_NO_ROOM);
+  if (sg_is_well(device)) sg_check(device, sg_raw_allocate(&block, bytes));
+  return (char *)block;
+}
+
+static inline void sg_give_back(sg_device *device, void *block)
+{
+  if (block) sg_check(device, sg_raw_free(block));
+}
+
+static inline int64_t *sg_fault_word(sg_device *device)
+{
+  int64_t none = 0;
+  if (!device->fault && (device->fault = (int64_t *)sg_take(device, 1, sizeof none)))
+    sg_check(device, sg_raw_copy(device->fault, &none, sizeof none, 1));
+  return device->fault;
+}
+
+static inline void sg_start_timer(sg_device *device)
+{
+  sg_check(device, sg_raw_lap(&device->laps, NULL));
+}
+
+static inline void sg_lap(sg_device *device, double *total)
+{
+  sg_check(device, sg_raw_lap(&device->laps, total));
+}
+
+static inline void sg_synchronise(sg_device *device)
+{
+  int64_t code = 0;
+  sg_check(device, sg_raw_wait());
+  sg_check(device, sg_raw_settle_laps(&device->laps));
+  if (device->fault && sg_check(device, sg_raw_copy(&code, device->fault, sizeof code, 0)))
+    *device->status = code;
+}
+
+static inline void sg_close_device(sg_device *device, int64_t *to_device, int64_t *to_host)
+{
+  sg_check(device, sg_raw_wait());
+  sg_give_back(device, device->fault);
+  sg_check(device, sg_raw_close_laps(&device->laps));
+  *to_device = device->to_device;
+  *to_host = device->to_host;
+}
+
+// Arguments. Each test is true if the transfer is due, which the generated code then makes.
+
+static inline int sg_needs_copy_in(sg_device *device, sg_buffer *buffer)
+{
+  if (buffer->device || !sg_is_well(device)) return 0;
+  buffer->borrowed = sg_check(device, sg_raw_reserve((void **)&buffer->device, buffer->bytes));
+  device->to_device += buffer->borrowed*buffer->bytes;
+  return buffer->borrowed;
+}
+
+static inline int sg_needs_copy_out(sg_device *device, const sg_buffer *buffer)
+{
+  if (!buffer->borrowed || !sg_is_well(device)) return 0;
+  device->to_host += buffer->bytes;
+  return 1;
+}
+
+// Where a host address within a buffer lies on the device.
+static inline void *sg_on_device(const sg_buffer *buffer, const void *host)
+{
+  return buffer->device ? buffer->device + ((const char *)host - buffer->host) : NULL;
+}
+
+// Rings. Level n lies in slot n modulo their number.
+
+static inline void sg_open_ring(sg_ring *ring, sg_device *device, sg_buffer *buffer, int64_t slots,
+                                int64_t level_bytes)
+{
+  ring->device = device;
+  ring->buffer = buffer;
+  ring->slots = slots;
+  ring->level_bytes = level_bytes;
+  ring->first = INT64_MIN;
+  for (int slot = 0; slot < slots; slot++) ring->held[slot] = -1;
+  if ((buffer->device = sg_take(device, slots, level_bytes)))
+    sg_check(device, sg_raw_open_queues(&ring->queues, buffer->host, buffer->bytes));
+}
+
+static inline int sg_has_level(const sg_ring *ring, int64_t level)
+{
+  return level >= 0 && level < sg_ifloordiv(ring->buffer->bytes - 1, ring->level_bytes) + 1;
+}
+
+static inline void sg_start_moving(sg_ring *ring, int64_t level, int to_device)
+{
+  const int64_t slot = level % ring->slots, start = level*ring->level_bytes;
+  const int64_t bytes = sg_imin(ring->level_bytes, ring->buffer->bytes - start);
+  char *host = ring->buffer->host + start, *there = ring->buffer->device + slot*ring->level_bytes;
+  if (!sg_is_well(ring->device)) return;
+  sg_check(ring->device, to_device ? sg_raw_start_copy(&ring->queues, there, host, bytes, 1)
+                                   : sg_raw_start_copy(&ring->queues, host, there, bytes, 0));
+  *(to_device ? &ring->device->to_device : &ring->device->to_host) += bytes;
+  ring->held[slot] = level;
+  ring->changed[slot] = 0;
+}
+
+static inline void sg_wait_for_ring(sg_ring *ring)
+{
+  sg_check(ring->device, sg_raw_wait_queues(&ring->queues));
+}
+
+// Waits for the steps so far, and starts sending back what they wrote outside these levels.
+static inline void sg_drain_ring(sg_ring *ring, int64_t first, int64_t last)
+{
+  sg_check(ring->device, sg_raw_wait());
+  sg_wait_for_ring(ring);
+  for (int slot = 0; slot < ring->slots; slot++)
+    if (ring->changed[slot] && (ring->held[slot] < first || ring->held[slot] > last))
+      sg_start_moving(ring, ring->held[slot], 0);
+}
+
+// Has the levels `first` to `last` ready for a step that may write those `from` to `to`. While it
+// runs, the level behind goes back to the host, and the next one in the direction `ahead` comes.
+static inline void sg_turn_ring(sg_ring *ring, int64_t first, int64_t last, int64_t from,
+                                int64_t to, int64_t ahead)
+{
+  if (!ring->buffer->device || !sg_is_well(ring->device)) return;
+  int ready = 1;
+  for (int64_t level = first; level <= last; level++)
+    ready &= !sg_has_level(ring, level) || ring->held[level % ring->slots] == level;
+  if (first != ring->first || !ready)
+  {
+    const int smooth = ready && ring->first == first - ahead;
+    const int64_t next = ahead > 0 ? last + 1 : first - 1;
+    sg_drain_ring(ring, first, last);
+    if (!smooth)
+    {
+      sg_wait_for_ring(ring);
+      for (int64_t level = first; level <= last; level++)
+        if (sg_has_level(ring, level) && ring->held[level % ring->slots] != level)
+          sg_start_moving(ring, level, 1);
+      sg_wait_for_ring(ring);
+    }
+    if (sg_has_level(ring, next) && ring->held[next % ring->slots] != next)
+      sg_start_moving(ring, next, 1);
+    ring->first = first;
+  }
+  for (int64_t level = from; level <= to; level++)
+    if (sg_has_level(ring, level)) ring->changed[level % ring->slots] = 1;
+}
+
+static inline void sg_close_ring(sg_ring *ring)
+{
+  if (!ring->buffer->device) return;
+  sg_drain_ring(ring, 0, -1);
+  sg_wait_for_ring(ring);
+  sg_check(ring->device, sg_raw_close_queues(&ring->queues, ring->buffer->host));
+  sg_give_back(ring->device, ring->buffer->device);
+}
+
+// For the runtime, which keeps memory on the device between runs. Each returns a status.
+
+// Puts host memory on the device; or if `*device` is set, takes that for its copy.
+SG_EXPORT int64_t sg_keep(void *host, void **device, int64_t bytes)
+{
+  const int error = sg_raw_open();
+  return sg_status(error ? error : sg_raw_keep(host, device, bytes));
+}
+
+SG_EXPORT int64_t sg_drop(void *host, void *device, int64_t bytes, int64_t lent)
+{
+  return sg_status(sg_raw_drop(host, device, bytes, lent));
+}
+
+SG_EXPORT int64_t sg_copy(void *to, void *from, int64_t bytes, int64_t to_device)
+{
+  int error = sg_raw_open();
+  if (!error) error = sg_raw_copy(to, from, bytes, to_device);
+  return sg_status(error ? error : sg_raw_wait());
+}
+
+SG_EXPORT const char *sg_status_text(int64_t status)
+{
+  return sg_raw_error_text(SG_OUT_OF_MEMORY - status);
+}

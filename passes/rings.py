@@ -1,0 +1,82 @@
+"""Keep only a ring of time levels of a saved field on the device, and stream the rest.
+
+    for time: u[time + 1, x] = u[time, x]
+=>  for time: turn_ring(u, time, time + 1);  u[(time + 1) mod 4, x] = u[time mod 4, x]
+
+Besides the levels that a step uses, the ring has a slot for the one that is on its way to the
+device and one for that on its way back. A field that is not indexed by one function of time
+plus small constants stays whole.
+"""
+
+from dataclasses import replace
+
+from stencilgen.ir.algebra import add, apply, number
+from stencilgen.ir.expr import Access, Array, Expr, Opaque, Parameter
+from stencilgen.ir.kernel import Kernel, Ring
+from stencilgen.ir.nodes import Call, Iteration, Node, Order, Sweep
+from stencilgen.ir.regions import Region, Span, reads, writes
+from stencilgen.ir.target import Target
+from stencilgen.ir.traversal import arrays_in, find, map_nodes, transform, with_accesses
+
+RING_STATE = Opaque("ring", 256)
+_MOST_SLOTS = 16
+
+
+def stream_levels(kernel: Kernel, target: Target) -> Kernel:
+    for array in arrays_in(kernel.functions):
+        if array in target.streamed and array.rank > 1:
+            kernel = _streamed(kernel, array)
+    return kernel
+
+
+def _streamed(kernel: Kernel, array: Array) -> Kernel:
+    users = [node for node in kernel.entry.body if array in arrays_in([node])]
+    windows = {node: _window(node, array) for node in users}
+    widths = [
+        window.high - window.low + 1 if window else _MOST_SLOTS for window in windows.values()
+    ]
+    ring = Ring(array, max(widths) + 2, Parameter(f"{array.name}_ring", RING_STATE))
+    if ring.slots > _MOST_SLOTS:
+        return kernel
+
+    def in_slot(access: Access) -> Access:
+        if access.array is not array:
+            return access
+        return Access(array, (apply("mod", access.indices[0], ring.slots), *access.indices[1:]))
+
+    def turning(loop: Iteration) -> list[Node]:
+        if (window := windows.get(loop)) is None:
+            return [loop]
+        written = _levels([r for sweep in find(Sweep, loop.body) for r in writes(sweep)], array)
+        changed = _ends(_hull(written)) if written else (number(0), number(-1))
+        ahead = number(-1 if loop.order is Order.BACKWARD else 1)
+        turn = Call("turn_ring", (ring.state,), True, (*_ends(window), *changed, ahead))
+        body = transform(loop.body, Node, lambda node: [with_accesses(node, in_slot)])
+        return [replace(loop, body=(turn, *body))]
+
+    return replace(map_nodes(kernel, Iteration, turning), rings=(*kernel.rings, ring))
+
+
+def _window(node: Node, array: Array) -> Span | None:
+    """The levels that one step of a time loop uses, if they can be told from the step alone."""
+    spans = _levels([r for s in find(Sweep, [node]) for r in reads(s) + writes(s)], array)
+    base = spans[0].base
+    if not isinstance(node, Iteration) or any(span.base is not base for span in spans):
+        return None
+    known = not base or (
+        not base.arrays
+        and all(symbol is node.index or isinstance(symbol, Parameter) for symbol in base.symbols)
+    )
+    return _hull(spans) if known else None
+
+
+def _levels(regions: list[Region], array: Array) -> list[Span]:
+    return [region.spans[0] for region in regions if region.array is array]
+
+
+def _hull(spans: list[Span]) -> Span:
+    return Span(spans[0].base, min(s.low for s in spans), max(s.high for s in spans))
+
+
+def _ends(span: Span) -> tuple[Expr, Expr]:
+    return add(span.base or 0, span.low), add(span.base or 0, span.high)

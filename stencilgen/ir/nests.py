@@ -1,0 +1,52 @@
+"""Builds the nests of loops and tests that sweeps turn into."""
+
+from collections.abc import Iterable, Sequence
+
+from stencilgen.ir.algebra import all_of, compare, number, pieces
+from stencilgen.ir.expr import Access, Expr
+from stencilgen.ir.nodes import (
+    Axis,
+    Body,
+    Conditional,
+    Expression,
+    Iteration,
+    Launch,
+    Order,
+    Sweep,
+)
+
+_BLOCK_SHAPES = [(1,), (256,), (64, 4), (32, 8, 1)]  # By the number of loops that are shared out.
+
+
+def guarded(condition: Expr | None, body: Body) -> Body:
+    return (Conditional(condition, body),) if condition else body
+
+
+def nested(axes: Sequence[Axis], body: Body, order: Order | None = None) -> Body:
+    """A loop for each axis, the first outermost, in the axis's own order unless one is given."""
+    for axis in reversed(axes):
+        body = (Iteration(axis.index, axis.first, axis.last, body, order or axis.order),)
+    return body
+
+
+def launched(axes: Sequence[Axis], body: Body) -> Launch:
+    """A thread of the device for each point of up to three axes; neighbours along the last."""
+    threads = _BLOCK_SHAPES[len(axes)]
+    blocks = tuple(pieces(a.extent, n) for a, n in zip(reversed(axes), threads, strict=False))
+    return Launch(blocks or (number(1),), threads, nested(axes, body, Order.DEVICE))
+
+
+def at_cell(sweep: Sweep, tested: Iterable[Axis], body: Body) -> Body:
+    """Look up the cell of a sweep's entry, and run `body` if it lies within the `tested` axes."""
+    assert sweep.points is not None
+    cells, entry = sweep.points.cells, sweep.points.entry
+    cell = (
+        Expression(axis.index, Access(cells, (entry, number(position))))
+        for position, axis in enumerate(sweep.axes[: sweep.points.rank])
+    )
+    inside = all_of(
+        test
+        for axis in tested
+        for test in (compare("<=", axis.first, axis.index), compare("<=", axis.index, axis.last))
+    )
+    return (*cell, *guarded(inside, body))

@@ -1,0 +1,106 @@
+"""Arrays of other libraries, on the host or on a GPU, through the protocols that they share."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stencilgen.exceptions import InvalidArgument, InvalidType
+from stencilgen.runtime.devices import Device, Traffic
+from stencilgen.runtime.storage import span_of
+
+_DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+
+
+class _Tensor(ctypes.Structure):
+    """DLPack's DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class Borrowed:
+    """An array on a GPU. `values` stands for it on the host, and is filled only if it is read."""
+
+    def __init__(self, name: str, interface: dict[str, Any], owner: Any) -> None:
+        self.name, self._owner = name, owner
+        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+        packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = tuple(interface.get("strides") or packed)
+        if min(strides, default=0) < 0 or not dtype.isnative or interface.get("mask") is not None:
+            raise InvalidArgument(
+                f"The device array passed for `{name}` is reversed, masked or byte-swapped. "
+                "Pass a plain copy."
+            )
+        self.address, read_only = interface["data"]
+        size = dtype.itemsize + sum(max(n - 1, 0) * s for n, s in zip(shape, strides, strict=True))
+        # Pages that are never touched take no memory.
+        self.values: NDArray[Any] = np.ndarray(shape, dtype, np.zeros(size, np.uint8), 0, strides)
+        self.values.flags.writeable = not read_only
+        self._host, self.size = span_of(self.values)
+        self.device: Device | None = None
+        self.traffic, self._changed = Traffic(), False
+
+    def on_host(self, writing: bool) -> None:
+        if self.device is None:
+            raise InvalidArgument(
+                f"The array passed for `{self.name}` is on a GPU, and the Operator runs on the "
+                "host. Copy the array there, or use the language 'cuda' or 'openacc'."
+            )
+        if self.size and not self.traffic.bytes_to_host:
+            self.device.call("copy", self._host, self.address, self.size, 0)
+            self.traffic.bytes_to_host = self.size
+        self._changed |= writing
+
+    def write_back(self) -> None:
+        if self.device and self.size and self._changed:
+            self.device.call("copy", self.address, self._host, self.size, 1)
+            self.traffic.bytes_to_device = self.size
+
+    def overlaps(self, other: "Borrowed") -> bool:
+        return (
+            self.address < other.address + other.size and other.address < self.address + self.size
+        )
+
+
+def as_array(name: str, given: Any) -> Any:
+    """A NumPy view of a host array, a Borrowed for a device array, or else what was given."""
+    if isinstance(given, np.ndarray):
+        return given
+    try:
+        if hasattr(given, "__cuda_array_interface__"):
+            return Borrowed(name, given.__cuda_array_interface__, given)
+        if not hasattr(given, "__dlpack_device__"):
+            return given
+        if given.__dlpack_device__()[0] in _DLPACK_CUDA:
+            capsule = given.__dlpack__(stream=1)  # The default stream, which the launches use.
+            return Borrowed(name, _interface_of(capsule), capsule)
+        # Older NumPy makes whatever comes through DLPack read-only.
+        return np.asarray(given) if hasattr(given, "__array__") else np.from_dlpack(given)
+    except (BufferError, RuntimeError, TypeError, KeyError) as error:
+        raise InvalidType(f"The array passed for `{name}` cannot be shared: {error}") from error
+
+
+def _interface_of(capsule: Any) -> dict[str, Any]:
+    """The capsule stays unconsumed, so it frees the tensor itself when it goes."""
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
+    size, axes = tensor.bits * tensor.lanes // 8, range(tensor.ndim)
+    return {
+        "shape": [tensor.shape[axis] for axis in axes],
+        "strides": [size * tensor.strides[axis] for axis in axes] if tensor.strides else None,
+        "typestr": f"{_DLPACK_KINDS.get(tensor.code, 'V')}{size}",
+        "data": ((tensor.data or 0) + tensor.byte_offset, False),
+    }

@@ -1,0 +1,167 @@
+"""Where a kernel runs, on the host or on a device, and how its arguments get there."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stencilgen.exceptions import OutOfMemory
+from stencilgen.ir.evaluation import Memory, Scalars, integer
+from stencilgen.ir.expr import Array
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Allocate, Transfer
+from stencilgen.ir.traversal import find
+from stencilgen.runtime import devices
+from stencilgen.runtime.bounds import Bounds
+from stencilgen.runtime.devices import Device, DeviceCopy, Traffic
+from stencilgen.runtime.execution import Outcome
+from stencilgen.runtime.foreign import Borrowed
+from stencilgen.runtime.storage import ALIGNMENT, Home, span_of
+
+Arrays = dict[Array, Memory]
+Run = Callable[[Scalars, Arrays], Outcome]
+
+
+class HostSpace:
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds = bounds
+
+    def receive(self, memory: Iterable[Memory]) -> None:
+        """See the arguments before anything looks at their values."""
+
+    def run(self, kernel: Run, scalars: Scalars, memory: Arrays, stay: bool) -> Outcome:
+        for array, held in memory.items():
+            held.current(writing=array in self.bounds.written)
+        unaligned = [
+            a for a, held in memory.items() if held.address % ALIGNMENT and held.values.size
+        ]
+        with self.bounds.staging(scalars, memory, unaligned) as fitted:
+            return kernel(scalars, fitted)
+
+    def holds(self, held: Memory) -> bool:
+        """Whether the results of a run are in the host's memory."""
+        return True
+
+
+class DeviceSpace(HostSpace):
+    def __init__(self, bounds: Bounds, kernel: Kernel, device: Device) -> None:
+        super().__init__(bounds)
+        self.kernel, self.device = kernel, device
+        self._whole = [t.array for t in find(Transfer, kernel.functions) if t.action == "copy_in"]
+        self._streamed = [ring.array for ring in kernel.rings]
+
+    def receive(self, memory: Iterable[Memory]) -> None:
+        for borrowed in _borrowed(memory):
+            borrowed.device = self.device
+
+    def holds(self, held: Memory) -> bool:
+        return not isinstance(held.home, Borrowed) and not getattr(held.home, "twin", None)
+
+    def run(self, kernel: Run, scalars: Scalars, memory: Arrays, stay: bool) -> Outcome:
+        """With `stay`, or in a scope, the fields are left on the device."""
+        scope, traffic = devices.scope.get(), Traffic()
+        with ExitStack() as leaving:
+            if scope:
+                leaving.callback(scope.traffic.add, traffic)
+            for borrowed in _borrowed(memory.values()):
+                leaving.callback(traffic.add, borrowed.traffic)
+                leaving.callback(borrowed.write_back)
+            fitted = leaving.enter_context(self.bounds.staging(scalars, memory, _unfit(memory)))
+            outcome = self._mapped(kernel, scalars, fitted, stay or bool(scope), traffic)
+        # A device keeps no record of overflows.
+        return replace(outcome, fp_faults=True, traffic=traffic)
+
+    def _mapped(
+        self, kernel: Run, scalars: Scalars, memory: Arrays, stay: bool, traffic: Traffic
+    ) -> Outcome:
+        # Even an empty array needs an address on the device.
+        memory = {
+            array: held if held.values.size else _one(array) for array, held in memory.items()
+        }
+        copies: dict[Array, DeviceCopy] = {}
+        buffers: dict[Any, Any] = {}
+        try:
+            with ExitStack() as loans:
+                for array in (*self._whole, *self._streamed):
+                    held, address = memory[array], 0
+                    if array in self._streamed:
+                        held.current(writing=array in self.bounds.written)
+                    elif isinstance(held.home, Borrowed):
+                        address = self.device.keep(held.values, held.home.address)
+                        loans.callback(self.device.drop, held.values, address, True)
+                    elif copy := self._twin(array, held, stay, traffic):
+                        copies[array], address = copy, copy.address
+                    buffers[array.buffer] = (*span_of(held.values), address)
+                for array in self.bounds.written.intersection(copies):
+                    copies[array].is_newer = True
+                outcome = kernel({**scalars, **buffers}, memory)
+            traffic.add(outcome.traffic)
+            self.device.check(outcome.status)
+            return outcome
+        except MemoryError:
+            stay = False
+            raise OutOfMemory(self._needs(scalars, memory)) from None
+        finally:
+            devices.return_all([] if stay else copies.values())
+            scope = devices.scope.get() or devices.Scope()
+            for copy in copies.values():
+                copy.traffic = scope.traffic
+                scope.copies.add(copy)
+
+    def _twin(self, array: Array, held: Memory, stay: bool, traffic: Traffic) -> DeviceCopy | None:
+        """The argument's copy on the device, unless the kernel is to make one for this run."""
+        if not isinstance(home := held.home, Home):
+            return None
+        twin = home.twin
+        if not (isinstance(twin, DeviceCopy) and twin and twin.device.space == self.device.space):
+            home.on_host(writing=True)
+            if not stay:
+                return None
+            home.twin = twin = DeviceCopy(self.device, array.name, held.values)
+            traffic.bytes_to_device += twin.size
+        twin.traffic = traffic
+        return twin
+
+    def _needs(self, scalars: Scalars, memory: Arrays) -> str:
+        sizes = [(span_of(memory[array].values)[1], f"`{array.name}`") for array in self._whole]
+        for ring in self.kernel.rings:
+            level = memory[ring.array].values.strides[0]
+            sizes.append((ring.slots * level, f"{ring.slots} levels of `{ring.array.name}`"))
+        for array in (node.array for node in find(Allocate, self.kernel.functions)):
+            count = int(np.prod([max(integer(length, scalars), 0) for length in array.shape]))
+            sizes.append((count * array.dtype.itemsize, "a temporary"))
+        listed = ", ".join(f"{name} {_readable(size)}" for size, name in sorted(sizes)[::-1])
+        return (
+            f"The device has no room for the Operator `{self.kernel.name}`, which has changed "
+            f"nothing. It needs {_readable(sum(size for size, _ in sizes))}: {listed}. Use a "
+            "smaller grid, leave saved fields out of `gpu-fit`, or keep fewer fields resident."
+        )
+
+
+def _borrowed(memory: Iterable[Memory]) -> list[Borrowed]:
+    return [held.home for held in memory if isinstance(held.home, Borrowed)]
+
+
+def _one(array: Array) -> Memory:
+    dtype: Any = array.dtype
+    return Memory(np.zeros((1,) * array.rank, dtype), (0,) * array.rank)
+
+
+def _unfit(memory: Arrays) -> list[Array]:
+    """The caller's own arrays that cannot go to a device as a block to themselves."""
+    spans = {array: span_of(held.values) for array, held in memory.items()}
+
+    def overlaps(array: Array) -> bool:
+        start, size = spans[array]
+        others = (span for other, span in spans.items() if other is not array)
+        return any(first < start + size and start < first + length for first, length in others)
+
+    loose = (array for array, held in memory.items() if held.home is None)
+    return [a for a in loose if not memory[a].values.flags.c_contiguous or overlaps(a)]
+
+
+def _readable(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    return f"{size / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
