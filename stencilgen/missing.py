@@ -11,8 +11,10 @@ _REMEDIES = {
     "d45 div45 grad45": "Use a staggered grid, or write the rotated stencil with explicit indices.",
     "CheckpointOperator DevitoCheckpoint Revolver": "Save the levels that you need with `save=`.",
     "MPI CustomTopology": "Run in one process, with OpenMP.",
-    "CustomDimension BlockDimension IncrDimension ModuloDimension MultiSubDimension StencilDimension "
-    "VirtualDimension TempFunction": "It is a part of Devito's compiler; use a Dimension or a Function.",
+    "CustomDimension BlockDimension IncrDimension ModuloDimension MultiSubDimension "
+    "StencilDimension VirtualDimension TempFunction": (
+        "It is a part of Devito's compiler; use a Dimension or a Function."
+    ),
 }
 
 

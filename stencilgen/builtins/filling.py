@@ -43,29 +43,27 @@ def assign(
     `options` holds keywords for the Eq, such as `subdomain`, and `settings` go to the Operator.
     """
     fields = list(f) if isinstance(f, list | tuple) else [f]
-    if isinstance(rhs, tuple):
-        rhs = list(rhs)
-    pairs = zip(
-        fields,
-        _each(rhs, len(fields), "`rhs`"),
-        _each(options, len(fields), "`options`"),
-        strict=True,
-    )
-    for field, value, keywords in pairs:
-        for equation in Eq(field, value, **(keywords or {})).components():
-            target = getattr(equation.lhs, "function", None)
-            bounds = {}
-            if isinstance(target, Timed) and equation.lhs == target:
-                time = target.time_dim.root
-                last = target.shape[target.dimensions.index(target.time_dim)] - 1
-                equation = equation.subs(target.time_dim, time)
-                bounds = {time.min_name: 0, time.max_name: last}
-            state = (target.latest_step, target.has_run) if isinstance(target, Timed) else None
-            Operator(equation, name=name, **settings).apply(**bounds)
-            if state:
-                target.stand_at(*state)
+    values = _each(list(rhs) if isinstance(rhs, tuple) else rhs, len(fields), "`rhs`")
+    keywords = _each(options, len(fields), "`options`")
+    for field, value, own in zip(fields, values, keywords, strict=True):
+        for equation in Eq(field, value, **(own or {})).components():
+            _run_at_every_level(equation, name=name, **settings)
             if assign_halo:
-                _fill_halo(target, equation.rhs)
+                _fill_halo(equation.lhs.function, equation.rhs)
+
+
+def _run_at_every_level(equation: Eq, **settings: Any) -> None:
+    target = getattr(equation.lhs, "function", None)
+    if not isinstance(target, Timed):
+        Operator(equation, **settings).apply()
+        return
+    bounds, state = {}, (target.latest_step, target.has_run)
+    if equation.lhs == target:
+        time = target.time_dim.root
+        equation = equation.subs(target.time_dim, time)
+        bounds = {time.min_name: 0, time.max_name: target.time_size - 1}
+    Operator(equation, **settings).apply(**bounds)
+    target.stand_at(*state)
 
 
 def _fill_halo(field: Any, value: Any) -> None:
@@ -93,13 +91,13 @@ def gaussian_smooth(f: Any, sigma: Any = 1, truncate: float = 4.0, mode: str = "
     sigmas *= original.ndim if len(sigmas) == 1 else 1
     if len(sigmas) != original.ndim or min(*sigmas, checks.real(truncate, "`truncate`")) < 0:
         raise InvalidArgument(
-            f"`sigma` needs one value, or {original.ndim}; neither it nor `truncate` can be negative."
+            f"`sigma` needs one value, or {original.ndim}; "
+            "neither it nor `truncate` can be negative."
         )
     values = original
     for axis, width in enumerate(sigmas):
-        values = _blurred(values, axis, width, int(truncate * width + 0.5), _padding(mode)).astype(
-            original.dtype
-        )
+        radius = int(truncate * width + 0.5)
+        values = _blurred(values, axis, width, radius, _padding(mode)).astype(original.dtype)
     if isinstance(f, DiscreteFunction):
         f.data = values
         return f
@@ -134,40 +132,33 @@ def initialize_function(
     """
     several = isinstance(function, list | tuple)
     fields = list(function) if several else [function]
-    padded = [
-        _padded(field, values, nbl, mode)
-        for field, values in zip(
-            fields, _each(list(data) if several else [data], len(fields), "`data`"), strict=True
-        )
-    ]
+    arrays = _each(list(data) if several else [data], len(fields), "`data`")
+    padded = [_padded(f, values, nbl, mode) for f, values in zip(fields, arrays, strict=True)]
     for field, values in zip(fields, padded, strict=True):
         field.data = values
     for extra in (mapper or {}).values():
         reject_unknown("A `mapper`", extra, ("lhs", "rhs", "options"))
-        lhs, rhs, options = (
-            list(checks.as_tuple(extra.get(key)))
-            if not isinstance(extra.get(key), dict)
-            else [extra[key]]
-            for key in ("lhs", "rhs", "options")
-        )
+        lhs, rhs, options = (_listed(extra.get(key)) for key in ("lhs", "rhs", "options"))
         assign(lhs, rhs, options or None, name or "initialize", **settings)
     for field in fields if pad_halo else ():
         field.data_with_halo = np.pad(field.data, field.halo, "edge")
 
 
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, dict) else list(checks.as_tuple(value))
+
+
 def _padded(field: Any, data: Any, nbl: Any, mode: str) -> NDArray[Any]:
     if not isinstance(field, Function) or isinstance(field, Timed):
         raise InvalidType(f"`initialize_function` fills a Function without time, not `{field}`.")
-    widths = (
-        list(nbl) if isinstance(nbl, tuple | list) else [nbl * d.is_Space for d in field.dimensions]
-    )
-    pairs = [
-        tuple(checks.whole(n, "`nbl`", 0) for n in (checks.as_tuple(w) * 2)[:2]) for w in widths
-    ]
+    widths = nbl if isinstance(nbl, tuple | list) else [nbl * d.is_Space for d in field.dimensions]
+    sides = [(checks.as_tuple(width) * 2)[:2] for width in widths]
+    pairs = [tuple(checks.whole(n, "`nbl`", 0) for n in pair) for pair in sides]
     shape = tuple(n - sum(pair) for n, pair in zip(field.shape, pairs, strict=False))
     values = data.data if isinstance(data, DiscreteFunction) else np.asarray(data)
     if len(pairs) != field.ndim or min(shape) < 1 or values.shape not in ((), shape):
         raise InvalidArgument(
-            f"`{field.name}` has shape {field.shape}, which data of shape {values.shape} with nbl={nbl} does not fill."
+            f"`{field.name}` has shape {field.shape}, "
+            f"which data of shape {values.shape} with nbl={nbl} does not fill."
         )
     return np.pad(np.broadcast_to(values, shape), pairs, _padding(mode))

@@ -45,9 +45,8 @@ def norm(f: DiscreteFunction, order: float = 2) -> Any:
     if order == math.inf:
         result = np.max([np.abs(piece).max() for piece in _pieces(values)], initial=0)
     else:
-        result = np.sum([np.sum(np.abs(piece) ** order) for piece in _pieces(values)]) ** (
-            1 / order
-        )
+        total = np.sum([np.sum(np.abs(piece) ** order) for piece in _pieces(values)])
+        result = total ** (1 / order)
     return np.float64(result) if values.dtype.kind in "iu" else values.real.dtype.type(result)
 
 
@@ -62,7 +61,8 @@ def inner(f: DiscreteFunction, g: DiscreteFunction) -> Any:
     left, right = _values(f, "inner"), _values(g, "inner")
     if left.shape != right.shape:
         raise InvalidArgument(
-            f"`inner` needs fields of one shape, but `{f.name}` has {left.shape} and `{g.name}` {right.shape}."
+            f"`inner` needs fields of one shape, "
+            f"but `{f.name}` has {left.shape} and `{g.name}` {right.shape}."
         )
     return _total((np.sum(a * b) for a, b in _pieces(left, right, exact=True)), left, right)
 

@@ -96,11 +96,9 @@ def real_and_imaginary(expr: Any) -> Pair:
             return _ZERO, sympy.S.One
         if _is_complex_leaf(node):
             between = node._expanded() if isinstance(node, Located) else None
-            return (
-                split(between)
-                if between is not None
-                else (Part(node, _ZERO), Part(node, sympy.S.One))
-            )
+            if between is not None:
+                return split(between)
+            return Part(node, _ZERO), Part(node, sympy.S.One)
         if isinstance(node, Located | Part) or not node.args:
             return node, _ZERO
         parts = [split(arg) for arg in node.args]

@@ -164,9 +164,8 @@ class Derivative(Differentiable):
                 partials[i] = replace(partials[i], side=int(chosen))
         fixed = _place(partials, x0)
         args = (*self.args[:2], self.args[2] if weights is None else self._custom(weights))
-        result = self._make(
-            args, tuple(partials), self.transposed, self.default_order and fd_order is None
-        )
+        default_order = self.default_order and fd_order is None
+        result = self._make(args, tuple(partials), self.transposed, default_order)
         return result.subs(fixed) if fixed else result
 
     def _custom(self, weights: Any) -> Any:
@@ -220,16 +219,14 @@ class Derivative(Differentiable):
         place = {} if home is None else home.place
         for i, partial in reversed(list(enumerate(self.partials))):
             dimension, own = partial.dimension, i < len(self.dims)
-            centre = (
-                Fraction(0) if partial.x0 is None else partial.x0 - place.get(dimension.axis, 0)
-            )
+            lives_at = place.get(dimension.axis, 0)
+            centre = Fraction(0) if partial.x0 is None else partial.x0 - lives_at
             if own or centre:
                 scale = self.args[1][i] ** -partial.order if own else sympy.S.One
                 # Devito's two-point difference of a staggered field looks back, not ahead.
                 leans = dimension.is_Space and home is not None and bool(home.staggered)
-                found.append(
-                    self._taps(partial, centre, leans, scale, self.weights if own else None)
-                )
+                weights = self.weights if own else None
+                found.append(self._taps(partial, centre, leans, scale, weights))
         return tuple(found)
 
     def _taps(
@@ -243,7 +240,7 @@ class Derivative(Differentiable):
             points = stencils.window(len(weights), centre, partial.side or 0, leans)
             if len(points) != len(weights):
                 raise InvalidArgument(
-                    f"{self} has {len(weights)} `weights`, which do not lie evenly around its point. "
+                    f"The {len(weights)} `weights` of {self} do not lie evenly around its point. "
                     "Give an odd number on a grid point, and an even number between two."
                 )
             if not all(w.is_number for w in weights):
@@ -260,9 +257,8 @@ class Derivative(Differentiable):
 
     def _loses_its_axis(self, old: Any, new: Any) -> bool:
         """Whether replacing `old` would leave this derivative nothing to step along."""
-        if not isinstance(old, Dimension) or all(
-            old.axis != p.dimension.axis for p in self.partials
-        ):
+        axes = [partial.dimension.axis for partial in self.partials]
+        if not isinstance(old, Dimension) or old.axis not in axes:
             return False
         found = displacement(sympy.sympify(new))
         return found is None or found[0].axis != old.axis
@@ -274,7 +270,7 @@ class Derivative(Differentiable):
         pairs = rule.items() if isinstance(rule, dict) and self not in rule else ()
         if any(self._loses_its_axis(*pair) for pair in pairs):
             return self._expanded()._xreplace(rule)[0], True
-        return super()._xreplace(rule)  # type: ignore[no-any-return]
+        return super()._xreplace(rule)
 
     def _eval_derivative(self, by: Any) -> Any:
         return Derivative(self, by) if isinstance(by, Dimension) else self._expanded().diff(by)

@@ -132,9 +132,8 @@ class Differentiable(sympy.Expr):
         return lift(sympy.Expr.diff(self, *dimensions, **options))
 
     def subs(self, *args: Any, **options: Any) -> Any:
-        pairs = (
-            [args] if len(args) == 2 else args[0].items() if isinstance(args[0], dict) else args[0]
-        )
+        given = [args] if len(args) == 2 else args[0]
+        pairs = given.items() if isinstance(given, dict) else given
         rules = [(plain(old), new) for old, new in pairs]
         return lift(super().subs(dict(rules) if isinstance(args[0], dict) else rules, **options))
 
@@ -160,7 +159,7 @@ class Located(Differentiable):
 
     @property
     def indices(self) -> tuple[Any, ...]:
-        return self.args  # type: ignore[no-any-return]
+        return self.args
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.function.name, self.function.serial, *self.args)
@@ -175,10 +174,12 @@ class Located(Differentiable):
     def _xreplace(self, rule: Any) -> tuple[Any, bool]:
         if isinstance(rule, dict) and self not in rule:
             rule = {old: new for old, new in rule.items() if not self._is_unit(old)}
-        return super()._xreplace(rule)  # type: ignore[no-any-return]
+        return super()._xreplace(rule)
 
     def _eval_derivative(self, by: Any) -> Any:
-        return _derivative(self, by) if isinstance(by, Dimension) else sympy.S.Zero
+        if isinstance(by, Dimension):
+            return _derivative(self, by)
+        return sympy.S.One if by == self else sympy.S.Zero
 
     def _written(self, printer: Any, name: str) -> str:
         indices = ", ".join(_dimension_first(printer, index) for index in self.args)
@@ -296,7 +297,7 @@ class _Lifted(Differentiable):
         return kind is self._plain and self._hashable_content() == other._hashable_content()  # type: ignore[attr-defined]
 
     def __hash__(self) -> int:
-        return sympy.Basic.__hash__(self)  # type: ignore[no-any-return]
+        return sympy.Basic.__hash__(self)
 
     def _eval_subs(self, old: Any, new: Any) -> Any:
         return new if self == old else super()._eval_subs(old, new)
@@ -308,7 +309,7 @@ class _Lifted(Differentiable):
 @cache
 def _lifted_class(base: type) -> type:
     namespace = {"__slots__": (), "_plain": base, "__module__": __name__}
-    return type(base)(base.__name__, (_Lifted, base), namespace)  # type: ignore[misc,no-any-return]
+    return type(base)(base.__name__, (_Lifted, base), namespace)
 
 
 @cache
@@ -335,7 +336,8 @@ def lift(expr: Any) -> Any:
         return expr
     if not isinstance(expr, sympy.Expr) or expr.is_Matrix:
         return expr
-    return _recast(expr, _lifted_class(type(expr)), type(expr))
+    base: type = type(expr)
+    return _recast(expr, _lifted_class(base), base)
 
 
 def plain(expr: Any) -> Any:

@@ -240,14 +240,14 @@ def _order_and_halo(
             pass
         case [*_]:
             raise InvalidType(
-                f"{what} is an order, (order, left, right), or (order, a (left, right) for each axis)."
+                f"{what} is an order, (order, left, right), "
+                "or (order, a (left, right) for each axis)."
             )
         case order:
             sides = [(order, order)] * count
     pairs = (tuple(checks.whole(n, what, 0) for n in pair) for pair in sides)
-    return checks.whole(order, what, 0), tuple(
-        next(pairs) if d.is_Space else (0, 0) for d in dimensions
-    )
+    halo = tuple(next(pairs) if d.is_Space else (0, 0) for d in dimensions)
+    return checks.whole(order, what, 0), halo
 
 
 class Indexed(Located):
@@ -321,8 +321,8 @@ class Timed(DiscreteFunction):
     @property
     def latest(self) -> NDArray[Any]:
         """The values at `latest_step`, as a NumPy view."""
-        leading = (slice(None),) * self.dimensions.index(self.time_dim)
-        return self.data[(*leading, self.latest_step % self.time_size, ...)]
+        levels = np.moveaxis(self.data, self.dimensions.index(self.time_dim), 0)
+        return levels[self.latest_step % self.time_size, ...]
 
     @latest.setter
     def latest(self, values: Any) -> None:

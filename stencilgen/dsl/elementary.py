@@ -27,9 +27,8 @@ asin, acos, atan, atan2 = map(_lifted, (sympy.asin, sympy.acos, sympy.atan, symp
 sinh, cosh, tanh = map(_lifted, (sympy.sinh, sympy.cosh, sympy.tanh))
 csch, sech, coth = map(_lifted, (sympy.csch, sympy.sech, sympy.coth))
 asinh, acosh, atanh = map(_lifted, (sympy.asinh, sympy.acosh, sympy.atanh))
-exp, log, sqrt, cbrt, root = map(
-    _lifted, (sympy.exp, sympy.log, sympy.sqrt, sympy.cbrt, sympy.root)
-)
+exp, log = map(_lifted, (sympy.exp, sympy.log))
+sqrt, cbrt, root = map(_lifted, (sympy.sqrt, sympy.cbrt, sympy.root))
 Abs, sign, Min, Max = map(_lifted, (sympy.Abs, sympy.sign, sympy.Min, sympy.Max))
 floor, ceiling, frac = map(_lifted, (sympy.floor, sympy.ceiling, sympy.frac))
 erf, erfc, gamma, loggamma = map(_lifted, (sympy.erf, sympy.erfc, sympy.gamma, sympy.loggamma))

@@ -173,9 +173,8 @@ class TimeFunction(Timed, Function):
         name = checks.name_of(name, type(self).__name__)
         time_order = checks.whole(time_order, f"The `time_order` of `{name}`", 0)
         levels = save.value if isinstance(save, Buffer) else save
-        levels = checks.whole(
-            time_order + 1 if save is None else levels, f"The `save` of `{name}`", 1
-        )
+        levels = time_order + 1 if save is None else levels
+        levels = checks.whole(levels, f"The `save` of `{name}`", 1)
         given = (d for d in checks.as_tuple(dimensions) if getattr(d, "is_Time", False))
         time_dim = next(given, time_dim)
         if time_dim is None and isinstance(grid, Grid | SubDomain):

@@ -82,7 +82,8 @@ class Grid(checks.Unpicklable):
         if given is None:
             if not 1 <= self.dim <= 3:
                 raise InvalidArgument(
-                    f"A Grid's `shape` has 1 to 3 entries, not {self.dim}. For more, give `dimensions`."
+                    f"A Grid's `shape` has 1 to 3 entries, not {self.dim}. "
+                    "For more, give `dimensions`."
                 )
             return tuple(SpaceDimension(name) for name in "xyz"[: self.dim])
         found = checks.as_tuple(given)
@@ -102,7 +103,8 @@ class Grid(checks.Unpicklable):
         values = tuple(checks.real(v, f"A Grid's `{name}`") for v in checks.as_tuple(given))
         if len(values) != self.dim:
             raise InvalidArgument(
-                f"A Grid of shape {self.shape} needs {self.dim} values for `{name}`, not {len(values)}."
+                f"A Grid of shape {self.shape} needs {self.dim} values for `{name}`, "
+                f"not {len(values)}."
             )
         if positive and min(values) <= 0:
             raise InvalidArgument(f"A Grid's `{name}` must be positive, not {values}.")

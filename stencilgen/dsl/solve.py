@@ -109,13 +109,9 @@ def _split(residual: Any, target: Any) -> tuple[Any, Any]:
             return others * parts[holding[0]][0], others * parts[holding[0]][1]
         if isinstance(node, Derivative):
             return split(node._expanded())
-        if isinstance(node, sympy.Piecewise) and not any(
-            pair.cond.has(target) for pair in node.args
-        ):
-            slope, rest = (
-                sympy.Piecewise(*((split(e)[k], c) for e, c in node.args)) for k in (0, 1)
-            )
-            return slope, rest
+        if isinstance(node, sympy.Piecewise) and not any(c.has(target) for _, c in node.args):
+            slopes, rests = ([(split(e)[k], c) for e, c in node.args] for k in (0, 1))
+            return sympy.Piecewise(*slopes), sympy.Piecewise(*rests)
         raise InvalidArgument(
             f"The equation is not linear in `{target}`, because of `{node}`. "
             "Take that term at a time level that is already known."

@@ -87,7 +87,8 @@ class SparseFunction(DiscreteFunction):
         self.interpolation, self.r = interpolation, _radius(interpolation, r, name)
         coordinates = coordinates_data if coordinates is None else coordinates
         self.coordinates = self._per_point("coords", coordinates, np.float64)
-        self.sources = (self.coordinates,)  # What decides where the points are, and their weights.
+        # What decides where the points are, and their weights.
+        self.sources: tuple[Any, ...] = (self.coordinates,)
 
     def _leading_sizes(self, name: str) -> dict[Dimension, int]:
         return {}
@@ -97,11 +98,8 @@ class SparseFunction(DiscreteFunction):
         name, shape = f"{self.name}_{suffix}", (self.npoint, self.grid.dim, *inner)
         if isinstance(given, Function) and given.shape == shape:
             return given
-        dimensions = (
-            self.point_dim,
-            *(PointDimension(d, n) for d, n in zip("di", shape[1:], strict=False)),
-        )
-        field = Function(name, None, 0, dimensions, shape, dtype)
+        others = map(PointDimension, "di", shape[1:])
+        field = Function(name, None, 0, (self.point_dim, *others), shape, dtype)
         try:
             if given is not None:
                 values = np.asarray(given, float)
@@ -124,11 +122,9 @@ class SparseFunction(DiscreteFunction):
 
     def weights_at(self, positions: Values, *tables: Values) -> tuple[Values, Values]:
         """For positions in cells: each one's lowest corner, and its 2r weights an axis."""
-        return (
-            linear_weights(positions)
-            if self.interpolation == "linear"
-            else sinc_weights(positions, self.r)
-        )
+        if self.interpolation == "linear":
+            return linear_weights(positions)
+        return sinc_weights(positions, self.r)
 
     def interpolate(
         self, expr: Any, increment: bool = False, implicit_dims: Any = None

@@ -36,16 +36,16 @@ def read_staggering(given: Any, dimensions: tuple[Dimension, ...], name: str) ->
     signs = {}
     for entry in (entry for entry in entries if entry not in (NODE, None)):
         sign, dimension = entry.as_coeff_Mul() if isinstance(entry, sympy.Expr) else (0, None)
-        if abs(sign) != 1 or getattr(dimension, "axis", None) not in [d.axis for d in dimensions]:
+        axis = getattr(dimension, "axis", None)
+        if abs(sign) != 1 or axis not in [d.axis for d in dimensions]:
             raise InvalidArgument(
-                f"`{name}` cannot be staggered along {entry!r}. Give NODE, CELL, or some of {dimensions}."
+                f"`{name}` cannot be staggered along {entry!r}. "
+                f"Give NODE, CELL, or some of {dimensions}."
             )
-        signs[dimension.axis] = int(sign)
-    return (
-        tuple(signs.get(d.axis, 0) for d in dimensions)
-        if any(e is not None for e in entries)
-        else ()
-    )
+        signs[axis] = int(sign)
+    if all(entry is None for entry in entries):
+        return ()
+    return tuple(signs.get(d.axis, 0) for d in dimensions)
 
 
 def evaluated_for(expr: Any, target: Any) -> Any:

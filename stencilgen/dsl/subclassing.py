@@ -15,10 +15,9 @@ class Subclassable:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if {"__args_setup__", "__init_finalize__"} & vars(cls).keys() and "__init__" not in vars(
-            cls
-        ):
-            cls.__init__ = _through_hooks  # type: ignore[method-assign]
+        has_hooks = {"__args_setup__", "__init_finalize__"} & vars(cls).keys()
+        if has_hooks and "__init__" not in vars(cls):
+            cls.__init__ = _through_hooks  # type: ignore[method-assign,assignment]
 
     @classmethod
     def __args_setup__(cls, *args: Any, **options: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

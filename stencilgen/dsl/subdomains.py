@@ -53,7 +53,7 @@ class Region:
 
     def _part(self, dimension: Dimension, size: int, thickness: tuple[Any, Any]) -> SubDimension:
         what = f"The thickness of the subdomain `{self.name}` along `{dimension}`"
-        checked = tuple(None if t is None else checks.whole(t, what, 0) for t in thickness)
+        checked: Any = tuple(None if t is None else checks.whole(t, what, 0) for t in thickness)
         part = SubDimension(f"i{dimension.name}", dimension, checked)
         if not part.fits(size):
             raise InvalidArgument(f"{what}, {checked}, is more than its grid's {size} points.")
@@ -231,9 +231,8 @@ class Border(SubDomainSet):
             most = 1 if corners == "nocorners" else grid.dim
             chosen = (box for box in product(*axes) if 1 <= sum(edge for _, edge in box) <= most)
             rows = [[ends for ends, _ in box] for box in chosen]
-        super().__init__(
-            len(rows), tuple(np.array(rows, int).reshape(len(rows), 2 * grid.dim).T), grid
-        )
+        bounds = np.array(rows, int).reshape(len(rows), 2 * grid.dim).T
+        super().__init__(len(rows), tuple(bounds), grid)
 
     def _pairs(self, given: Any, count: int) -> list[tuple[int, ...]]:
         what, entries = f"The `border` and `inset` of `{self.name}`", checks.as_tuple(given)

@@ -81,12 +81,9 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
         """The result of matrix algebra, in the class that fits its shape and its entries."""
         entries = sympy.Tuple(*rep.to_sympy().to_list_flat())
         timed = any(field.is_TimeDependent for field in fields_in(entries))
-        kinds = (
-            (VectorFunction, VectorTimeFunction)
-            if 1 in rep.shape
-            else (TensorFunction, TensorTimeFunction)
-        )
-        return super(TensorFunction, kinds[timed])._fromrep(rep)
+        vector = VectorTimeFunction if timed else VectorFunction
+        tensor = TensorTimeFunction if timed else TensorFunction
+        return super(TensorFunction, vector if 1 in rep.shape else tensor)._fromrep(rep)
 
     def _plain(self) -> Any:
         return sympy.ImmutableDenseMatrix._fromrep(self._rep)
@@ -107,10 +104,8 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
             if fields:
                 return getattr(fields[0], name)
         elif name in ("forward", "backward") or name.startswith("d"):
-            result = self._map(
-                lambda entry: getattr(entry, name) if fields_in(entry) else entry * (name[0] != "d")
-            )
-            return result
+            kept = not name.startswith("d")  # A number is the same at any time, and has no slope.
+            return self._map(lambda e: getattr(e, name) if fields_in(e) else e * kept)
         raise AttributeError(
             f"A {type(self).__name__} has no attribute `{name}`; its components may."
         )
@@ -122,14 +117,12 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
     def _broadcast(self, other: Any) -> Any:
         if getattr(other, "is_Matrix", False):
             return other
-        return self._new(
-            *self.shape, [checks.expression(other, "What is added to a tensor")] * len(self)
-        )
+        scalar = checks.expression(other, "What is added to a tensor")
+        return self._map(lambda _: scalar)
 
     def __add__(self, other: Any) -> Any:
-        return self._fromrep(
-            (self._plain() + sympy.ImmutableDenseMatrix(self._broadcast(other)))._rep
-        )
+        total = self._plain() + sympy.ImmutableDenseMatrix(self._broadcast(other))
+        return self._fromrep(total._rep)
 
     __radd__ = __add__
 

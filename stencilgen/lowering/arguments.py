@@ -104,7 +104,8 @@ class Binding:
         past = isinstance(symbol, Maximum)  # One step past the other end is an empty range.
         if dimension.is_Space and size is not None and not 0 <= value + past <= size:
             raise OutOfBounds(
-                f"`{symbol}={value}` lies outside `{sizes[size]}`, whose indices are 0 to {size - 1}."
+                f"`{symbol}={value}` lies outside `{sizes[size]}`, "
+                f"whose indices are 0 to {size - 1}."
             )
         return value
 
@@ -156,6 +157,7 @@ class Binding:
         for (field, position), least in self.catalogue.least_sizes.items():
             if self.actuals[field].shape[position] < least:
                 raise InvalidArgument(
-                    f"`{field.name}` needs at least {least} points along `{field.dimensions[position]}` "
-                    "to be mirrored at its boundaries. Use more points, or a lower `space_order`."
+                    f"`{field.name}` needs at least {least} points along "
+                    f"`{field.dimensions[position]}` to be mirrored at its boundaries. "
+                    "Use more points, or a lower `space_order`."
                 )

@@ -59,10 +59,10 @@ class Catalogue:
                 whole = np.dtype(symbol.dtype).kind in "iu"
             else:
                 whole = isinstance(symbol, Minimum | Maximum | Size) or bool(symbol.is_integer)
-            is_part = isinstance(symbol, Part)
-            name = (
-                f"{symbol.args[0].name}_{('re', 'im')[symbol.args[1]]}" if is_part else symbol.name
-            )
+            if isinstance(symbol, Part):
+                name = f"{symbol.args[0].name}_{'im' if symbol.args[1] else 're'}"
+            else:
+                name = symbol.name
             self.parameters[symbol] = Parameter(name, INT if whole else DOUBLE)
         return self.parameters[symbol]
 
@@ -100,9 +100,8 @@ class Catalogue:
                 if own.is_Conditional and own.axis == own and own.symbolic_factor == 1:
                     continue  # Its index is moved by its condition, which also limits it.
                 if isinstance(span.base, Symbol) and span.base in self.dimensions:
-                    self.uses[self.dimensions[span.base]].append(
-                        Use(field, position, span.low, span.high)
-                    )
+                    use = Use(field, position, span.low, span.high)
+                    self.uses[self.dimensions[span.base]].append(use)
                 elif sampled is not None and sampled.condition is None:
                     use = Use(field, position, span.low, span.high, sampled.symbolic_factor)
                     self.uses[sampled.root].append(use)

@@ -17,7 +17,8 @@ def review_equation(equation: Eq) -> None:
     if any(equation.lhs in accesses_in(d.expr) for d in in_space):
         messages.append(
             f"`{equation.lhs}` is computed from its own derivative, so later points see the new "
-            "values of earlier ones. For a time step, assign to `.forward`; otherwise, to another field."
+            "values of earlier ones. For a time step, assign to `.forward`; "
+            "otherwise, to another field."
         )
     for message in filter(None, dict.fromkeys(messages)):
         warn(message)
@@ -48,7 +49,8 @@ def review_sequence(stages: list[Stage]) -> None:
     for name in names:
         warn(
             f"`{name}` is read to one side, and written by a later equation. The read sees the old "
-            "values, since equations act in order; Devito fuses the two, and would give other numbers."
+            "values, since equations act in order; Devito fuses the two, "
+            "and would give other numbers."
         )
 
 

@@ -40,10 +40,8 @@ class Extents:
         }
         if not found and isinstance(dimension, DefaultDimension):
             return {dimension.default_value: dimension.name}
-        grids = (
-            item for item in self._grids(dimension) if item[1].dimensions[item[2]] == dimension
-        )
-        return found or {grid.shape[axis]: field.name for field, grid, axis in grids}
+        grids = self._grids(dimension)
+        return found or {g.shape[i]: f.name for f, g, i in grids if g.dimensions[i] == dimension}
 
     def size(self, dimension: Dimension) -> int | None:
         sizes = self.sizes(dimension)
@@ -64,15 +62,12 @@ class Extents:
         uses, size = self.catalogue.uses.get(dimension, ()), self.size(dimension)
         if size is not None and dimension.is_Space:
             return size - 1
-        ends = (
-            [] if size is None else [size - 1 - max([0, *(u.high for u in uses if u.factor == 1)])]
-        )
+        ahead = max([0, *(use.high for use in uses if use.factor == 1)])
+        ends = [] if size is None else [size - 1 - ahead]
         # A field that holds only some of the indices is full sooner or later too.
         for use in uses:
-            own, held = (
-                use.field.dimensions[use.position],
-                self.actuals[use.field].shape[use.position],
-            )
+            own = use.field.dimensions[use.position]
+            held = self.actuals[use.field].shape[use.position]
             plain = own.is_Conditional and (own.condition is None or not ends)
             if plain and not (use.field.ring and own.is_Time):
                 spare = 0 if dimension.is_Space else max(use.high, 0)

@@ -36,11 +36,8 @@ class Program:
     def around_time_loop(self) -> tuple[list[Eq], list[Eq], list[Eq]]:
         """The equations before the time loop, in it, and after it."""
         inside = [position for position, (_, timed) in enumerate(self.equations) if timed]
-        equations, start, stop = (
-            [equation for equation, _ in self.equations],
-            inside[0],
-            inside[-1] + 1,
-        )
+        equations = [equation for equation, _ in self.equations]
+        start, stop = inside[0], inside[-1] + 1
         return equations[:start], equations[start:stop], equations[stop:]
 
 

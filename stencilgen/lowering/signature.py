@@ -30,7 +30,7 @@ class Signature:
         optional += [s for grid in grids for s in (*grid.origin_symbols, grid.time_dim.unit)]
         self.meanings: dict[str, list[Any]] = {symbol.name: [symbol] for symbol in optional}
         aliases = {d.name: d.root for d in known if d.is_Stepping}
-        aliases |= {"t": d for d in catalogue.indices if d.name == "time"}
+        aliases |= [("t", d) for d in catalogue.indices if d.name == "time"]
         for alias, d in (aliases | {d.root.name: d.root for d in known}).items():
             self.meanings |= {f"{alias}_m": [d.symbolic_min], f"{alias}_size": [d.symbolic_size]}
             self.meanings |= {f"{alias}_M": [d.symbolic_max], alias: [d.symbolic_max]}

@@ -49,15 +49,13 @@ def lower_equation(equation: Eq, box: Iterable[Dimension], catalogue: Catalogue)
     confining = [*translate.dimensions, *box]
     axes = [_axis(index, confining, translate) for index in _loop_order(implicit, indices, roots)]
     time = next((axis for axis in axes if catalogue.dimensions[axis.index].is_Time), None)
-    sweep = Sweep(
-        f"update_{target.array.name}", tuple(a for a in axes if a is not time), (statement,), guard
-    )
+    others = tuple(axis for axis in axes if axis is not time)
+    sweep = Sweep(f"update_{target.array.name}", others, (statement,), guard)
     catalogue.record(sweep)
-    sweep = (
-        at_points(equation, sweep, catalogue)
-        if isinstance(equation, Transfer)
-        else order_axes(sweep)
-    )
+    if isinstance(equation, Transfer):
+        sweep = at_points(equation, sweep, catalogue)
+    else:
+        sweep = order_axes(sweep)
     return Stage(replace(sweep, comment=_description(equation, target)), time)
 
 
@@ -116,9 +114,8 @@ def _axis(index: Symbol, confining: Iterable[Dimension], translate: Translator) 
     root = translate.catalogue.dimensions[index]
     parts: list[Any] = list(dict.fromkeys(d for d in confining if d.root == root and d.is_Sub))
     translate.catalogue.parts |= dict.fromkeys(parts)
-    (first, last), *others = (
-        map(translate, (d.symbolic_min, d.symbolic_max)) for d in parts or [root]
-    )
+    ends = [(translate(d.symbolic_min), translate(d.symbolic_max)) for d in parts or [root]]
+    (first, last), *others = ends
     for other_first, other_last in others:
         first, last = apply("max", first, other_first), apply("min", last, other_last)
     return Axis(index, first, last)

@@ -24,9 +24,10 @@ def schedule(stages: list[Stage]) -> Body:
         _refuse_shared_slots(loop)
     if len({loop.index for loop in loops}) < len(loops):
         warn(
-            "The equations make more than one time loop, and each runs all its steps before the next "
-            "begins: an equation without time stands between timed ones, or they step in opposite "
-            "directions. To run an equation at every step, give it `implicit_dims=grid.time_dim`."
+            "The equations make more than one time loop, and each runs all its steps before the "
+            "next begins: an equation without time stands between timed ones, or they step in "
+            "opposite directions. To run an equation at every step, give it "
+            "`implicit_dims=grid.time_dim`."
         )
     return tuple(body)
 

@@ -94,4 +94,4 @@ def _plan(
         weights = Array(f"{name}_weights", DOUBLE, 3 if target is None else 1)
         plan = PointPlan(sparse, target, points, box, Array(f"{name}_ids", INT, 1), weights)
         catalogue.tables[sparse, target] = plan
-    return catalogue.tables[sparse, target]  # type: ignore[no-any-return]
+    return catalogue.tables[sparse, target]

@@ -113,9 +113,8 @@ class Translator:
         real, imaginary = real_and_imaginary(expr) if is_complex(expr) else (expr, sympy.S.Zero)
         if target.dtype.kind == "c":
             part = SINGLE if target.dtype.itemsize == 8 else DOUBLE
-            return Op(
-                "complex", (cast(self(real), part), cast(self(imaginary), part)), target.dtype
-            )
+            parts = cast(self(real), part), cast(self(imaginary), part)
+            return Op("complex", parts, target.dtype)
         if imaginary != 0:
             raise InvalidOperator(
                 f"`{target.array.name}` is real, and cannot hold the complex value `{expr}`. "
@@ -191,9 +190,8 @@ class Translator:
             return _quotient([_literal(parts[0]), *top], [_literal(parts[1]), *bottom])
         weak = _quotient(*([f for f in side if not self._is_data(f)] for side in (top, bottom)))
         factors = [_literal(coefficient), weak, *filter(self._is_data, top)]
-        return _quotient(
-            [cast(f, self.precision) for f in factors], list(filter(self._is_data, bottom))
-        )
+        rounded = [cast(factor, self.precision) for factor in factors]
+        return _quotient(rounded, list(filter(self._is_data, bottom)))
 
     def _power(self, base: Any, exponent: Any) -> Expr:
         value = self(base)
@@ -209,9 +207,8 @@ class Translator:
         return mul(*factors)
 
     def _derivative(self, derivative: Derivative) -> Expr:
-        if any(
-            p.dimension.is_Time or p.dimension.axis != p.dimension.root for p in derivative.partials
-        ):
+        along = [partial.dimension for partial in derivative.partials]
+        if any(d.is_Time or d.axis != d.root for d in along):
             return self(derivative._expanded())
         value = self(derivative.expr)
         for taps in derivative.taps:
@@ -274,15 +271,13 @@ class Translator:
             case "Heaviside" | "KroneckerDelta":
                 return self(expr.rewrite(sympy.Piecewise, deep=False))
             case "sinc":
-                return self(
-                    sympy.Piecewise((1, sympy.Eq(args[0], 0)), (sympy.sin(args[0]) / args[0], True))
-                )
+                ratio = sympy.sin(args[0]) / args[0]
+                return self(sympy.Piecewise((1, sympy.Eq(args[0], 0)), (ratio, True)))
             case _ if name in _LIBRARY_NAMES:
                 return apply(_LIBRARY_NAMES[name], *unify([self(arg) for arg in args], real=True))
             case _ if name in _RECIPROCALS:
-                return _quotient(
-                    [], [apply(_RECIPROCALS[name], *unify([self(args[0])], real=True))]
-                )
+                reciprocal = apply(_RECIPROCALS[name], *unify([self(args[0])], real=True))
+                return _quotient([], [reciprocal])
             case _ if name in _OF_RECIPROCAL:
                 return apply(_OF_RECIPROCAL[name], _quotient([], [self(args[0])]))
         if expr.is_number and expr.is_real:
@@ -331,8 +326,8 @@ def _shielded(branch: Expr, taken: Expr) -> Expr:
         return index if isinstance(base, Symbol | None) else select(taken, index, number(0))
 
     def rule(node: Expr) -> Expr:
-        return (
-            Access(node.array, tuple(map(shield, node.args))) if isinstance(node, Access) else node
-        )
+        if isinstance(node, Access):
+            return Access(node.array, tuple(map(shield, node.args)))
+        return node
 
     return algebra.rewrite(branch, rule)
