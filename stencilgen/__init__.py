@@ -2,22 +2,32 @@
 
 from typing import Any as _Any
 
+import sympy as _sympy
+from sympy import Symbol
+
+from stencilgen import finite_differences, logger, symbolics, tools, types  # noqa: F401
 from stencilgen.builtins.filling import assign, gaussian_smooth, initialize_function, smooth
 from stencilgen.builtins.reductions import inner, mmax, mmin, norm, sumall
+from stencilgen.builtins.sums import sum
 from stencilgen.dsl.boundaries import Dirichlet, Neumann, Robin
 from stencilgen.dsl.calculus import (
     cross_derivative,
     curl,
+    curl45,
     diag,
     div,
+    div45,
     first_derivative,
     generic_derivative,
     grad,
+    grad45,
     laplace,
 )
 from stencilgen.dsl.conditions import CondEq, ConditionalDimension, CondNe, Ge, Gt, Le, Lt, Ne
-from stencilgen.dsl.derivatives import Derivative, centered, left, right
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Differentiable
 from stencilgen.dsl.dimensions import (
+    CustomDimension,
     DefaultDimension,
     Dimension,
     SpaceDimension,
@@ -96,6 +106,7 @@ from stencilgen.dsl.sparse import (
 from stencilgen.dsl.staggering import CELL, NODE
 from stencilgen.dsl.subdomains import Border, SubDomain, SubDomainSet
 from stencilgen.dsl.symbols import Constant, Spacing
+from stencilgen.dsl.taps import centered, left, right, transpose
 from stencilgen.dsl.tensors import (
     TensorFunction,
     TensorTimeFunction,
@@ -113,7 +124,7 @@ from stencilgen.exceptions import (
     StencilgenError,
     Unsupported,
 )
-from stencilgen.missing import placeholder as _placeholder
+from stencilgen.missing import stand_ins_for as _stand_ins_for
 from stencilgen.operator import Operator
 from stencilgen.settings import configuration, error, info, set_log_level, switchconfig, warning
 
@@ -123,9 +134,9 @@ __all__ = [  # noqa: RUF022
     # Grids and dimensions.
     "Grid", "SubDomain", "SubDomainSet", "Border", "NODE", "CELL", "Spacing",
     "Dimension", "SpaceDimension", "TimeDimension", "SteppingDimension", "DefaultDimension",
-    "SubDimension", "ConditionalDimension", "dimensions",
+    "SubDimension", "ConditionalDimension", "CustomDimension", "dimensions",
     # Fields.
-    "Function", "TimeFunction", "Buffer", "Constant",
+    "Function", "TimeFunction", "Buffer", "Constant", "Symbol",
     "VectorFunction", "VectorTimeFunction", "TensorFunction", "TensorTimeFunction",
     "SparseFunction", "SparseTimeFunction",
     "PrecomputedSparseFunction", "PrecomputedSparseTimeFunction",
@@ -133,7 +144,8 @@ __all__ = [  # noqa: RUF022
     # Equations and derivatives.
     "Eq", "Inc", "ReduceMax", "ReduceMin", "solve", "runge_kutta",
     "Lt", "Le", "Gt", "Ge", "Ne", "CondEq", "CondNe",
-    "Derivative", "left", "right", "centered", "div", "grad", "curl", "diag", "laplace",
+    "Derivative", "Differentiable", "left", "right", "centered", "transpose",
+    "div", "grad", "curl", "diag", "laplace", "div45", "grad45", "curl45",
     "first_derivative", "generic_derivative", "cross_derivative",
     # Elementary functions.
     "sin", "cos", "tan", "csc", "sec", "cot",
@@ -147,7 +159,7 @@ __all__ = [  # noqa: RUF022
     # Running.
     "Operator", "configuration", "switchconfig", "clear_cache",
     "set_log_level", "info", "warning", "error",
-    "norm", "inner", "sumall", "mmax", "mmin",
+    "norm", "inner", "sum", "sumall", "mmax", "mmin",
     "assign", "smooth", "gaussian_smooth", "initialize_function",
     # Errors.
     "StencilgenError", "InvalidArgument", "InvalidType", "InvalidOperator", "Unsupported",
@@ -156,6 +168,7 @@ __all__ = [  # noqa: RUF022
 
 
 def __getattr__(name: str) -> _Any:
-    if (stand_in := _placeholder(name)) is None:
-        raise AttributeError(f"module 'stencilgen' has no attribute '{name}'")
-    return stand_in
+    # The special functions serve in symbolic work; an Operator says that it cannot compute them.
+    if name in _sympy.functions.__all__:
+        return getattr(_sympy, name)
+    return _stand_ins_for(__name__)(name)

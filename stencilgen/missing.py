@@ -1,27 +1,53 @@
 """Names that Devito has and stencilgen does not. They import, and say so when they are used."""
 
+import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from stencilgen.exceptions import Unsupported
 
+_COMPILER = """
+    Array Temp TempArray TempFunction Wildcard Object LocalObject SubFunction CacheManager
+    BlockDimension IncrDimension ModuloDimension MultiSubDimension StencilDimension VirtualDimension
+    EvalDerivative IndexDerivative DiffDerivative Weights diffify generate_indices
+    estimate_cost DefFunction Macro ListInitializer
+"""
+_ALLOCATORS = """
+    ALLOC_ALIGNED ALLOC_GUARD ALLOC_KNL_DRAM ALLOC_KNL_MCDRAM ALLOC_NUMA_ANY ALLOC_NUMA_LOCAL
+    default_allocator
+"""
 _REMEDIES = {
     "Coefficient Substitutions": "Give the derivative `weights=`.",
     "MatrixSparseTimeFunction": "Use a PrecomputedSparseTimeFunction.",
     "ReduceMinMax": "Use ReduceMin and ReduceMax.",
-    "d45 div45 grad45": "Use a staggered grid, or write the rotated stencil with explicit indices.",
+    "d45 drot": "Use `.dx45`, or a derivative with `method='RSFD'`.",
     "CheckpointOperator DevitoCheckpoint Revolver": "Save the levels that you need with `save=`.",
     "MPI CustomTopology": "Run in one process, with OpenMP.",
-    "CustomDimension BlockDimension IncrDimension ModuloDimension MultiSubDimension "
-    "StencilDimension VirtualDimension TempFunction": (
-        "It is a part of Devito's compiler; use a Dimension or a Function."
-    ),
+    "print_defaults print_state switchenv mode_develop mode_performance": "Use `configuration`.",
+    "Pickable": "Store the arrays in `.data`, and build the objects again from your script.",
+    _ALLOCATORS: "Leave the allocator out; memory is always aligned.",
+    _COMPILER: "It is a part of Devito's compiler; use a Dimension, a Function or a Scalar.",
 }
 
 
-def placeholder(name: str) -> Any:
-    """A stand-in for the name, or None if Devito does not have it either."""
-    remedy = next((text for names, text in _REMEDIES.items() if name in names.split()), None)
+def stand_ins_for(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`."""
 
+    def find(name: str) -> Any:
+        for names, remedy in _REMEDIES.items():
+            if name in names.split():
+                return _placeholder(name, remedy)
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
+
+    return find
+
+
+def also_importable_as(module: str, submodules: str) -> None:
+    """Let one module answer for those into which Devito divides it."""
+    sys.modules.update({f"{module}.{name}": sys.modules[module] for name in submodules.split()})
+
+
+def _placeholder(name: str, remedy: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise Unsupported(f"stencilgen does not have Devito's `{name}`. {remedy}")
 
@@ -30,5 +56,4 @@ def placeholder(name: str) -> Any:
             raise AttributeError(wanted)
         refuse()
 
-    kind = type("Missing", (type,), {"__call__": refuse, "__getattr__": attribute})
-    return None if remedy is None else kind(name, (), {})
+    return type("Missing", (type,), {"__call__": refuse, "__getattr__": attribute})(name, (), {})

@@ -1,1 +1,10 @@
 """Helpers on whole fields."""
+
+from stencilgen.builtins.filling import assign, gaussian_smooth, initialize_function, smooth
+from stencilgen.builtins.reductions import inner, mmax, mmin, norm, sumall
+from stencilgen.builtins.sums import sum
+
+__all__ = [  # noqa: RUF022
+    "assign", "smooth", "gaussian_smooth", "initialize_function",
+    "norm", "inner", "sum", "sumall", "mmax", "mmin",
+]  # fmt: skip

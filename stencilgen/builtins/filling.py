@@ -9,7 +9,7 @@ from stencilgen.dsl import checks
 from stencilgen.dsl.discrete import DiscreteFunction, Timed
 from stencilgen.dsl.equations import Eq
 from stencilgen.dsl.fields import Function
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
+from stencilgen.exceptions import InvalidArgument, InvalidType, keywords_of, reject_unknown
 from stencilgen.operator import Operator
 
 _PADDING: dict[str, Any] = {"constant": "edge", "reflect": "symmetric"}
@@ -40,7 +40,8 @@ def assign(
 ) -> None:
     """Set a field, or each of a list, to `rhs` at all its time levels.
 
-    `options` holds keywords for the Eq, such as `subdomain`, and `settings` go to the Operator.
+    `options` holds keywords for the Eq, such as `subdomain`. `settings` go to the Operator, or
+    else to its `apply`, as `dt` does.
     """
     fields = list(f) if isinstance(f, list | tuple) else [f]
     values = _each(list(rhs) if isinstance(rhs, tuple) else rhs, len(fields), "`rhs`")
@@ -53,16 +54,17 @@ def assign(
 
 
 def _run_at_every_level(equation: Eq, **settings: Any) -> None:
+    arguments = {key: settings.pop(key) for key in settings.keys() - keywords_of(Operator)}
     target = getattr(equation.lhs, "function", None)
     if not isinstance(target, Timed):
-        Operator(equation, **settings).apply()
+        Operator(equation, **settings).apply(**arguments)
         return
     bounds, state = {}, (target.latest_step, target.has_run)
     if equation.lhs == target:
         time = target.time_dim.root
         equation = equation.subs(target.time_dim, time)
         bounds = {time.min_name: 0, time.max_name: target.time_size - 1}
-    Operator(equation, **settings).apply(**bounds)
+    Operator(equation, **settings).apply(**bounds | arguments)
     target.stand_at(*state)
 
 
@@ -75,8 +77,10 @@ def _fill_halo(field: Any, value: Any) -> None:
 
 
 def smooth(f: Function, g: Function, axis: Any = None) -> None:
-    """Set `f` to the moving average `g.avg(dims=axis)`; without an `axis`, to `g` itself."""
-    assign(f, g if axis is None else g.avg(dims=axis), name="smooth")
+    """Set `f` to the moving average `g.avg(dims=axis)`; by default, along the last axis."""
+    if isinstance(g, Function):
+        g = g.avg(dims=g.dimensions[-1] if axis is None else axis)
+    assign(f, g, name="smooth")
 
 
 def gaussian_smooth(f: Any, sigma: Any = 1, truncate: float = 4.0, mode: str = "reflect") -> Any:

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 from functools import cache
+from itertools import product
 from math import ceil, factorial, floor
 
 
@@ -46,3 +47,21 @@ def weights(order: int, points: range, centre: Fraction) -> tuple[Fraction, ...]
                 ]
         found.append(series[order] * factorial(order))
     return tuple(found)
+
+
+def rotated(
+    axis: int, fd_order: int, centre: tuple[Fraction, ...]
+) -> dict[tuple[int, ...], Fraction]:
+    """A first derivative along `axis`, as the mean of those along the diagonals of a cell.
+
+    `centre` is a grid point, or the middle of a cell. The result is each offset's weight.
+    """
+    points = offsets(1, fd_order, centre[axis], side=0)
+    diagonals = [signs for signs in product((1, -1), repeat=len(centre)) if signs[axis] == 1]
+    found = {}
+    for k, weight in zip(points, weights(1, points, centre[axis]), strict=True):
+        for signs in diagonals if weight else ():
+            steps = (sign * (k - centre[axis]) for sign in signs)
+            offset = tuple(int(c + step) for c, step in zip(centre, steps, strict=True))
+            found[offset] = weight / len(diagonals)
+    return found

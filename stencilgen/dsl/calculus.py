@@ -4,6 +4,7 @@
 one number, or one for each term. `order` is the `fd_order`.
 """
 
+from functools import partial
 from typing import Any
 
 import sympy
@@ -41,6 +42,9 @@ def curl(func: Any, shift: Any = None, order: int | None = None, **options: Any)
     return _apply("curl", func, shift, order, **options)
 
 
+div45, grad45, curl45 = (partial(rule, method="RSFD") for rule in (div, grad, curl))
+
+
 def laplace(func: Any, shift: Any = None, order: int | None = None, **options: Any) -> Any:
     return _apply("laplacian", func, shift, order, **options)
 
@@ -54,7 +58,8 @@ def diag(func: Any, size: int | None = None) -> Any:
         raise InvalidType(f"`diag` needs a `size`, since `{func}` lies on no grid.")
     else:
         entries = [func] * (size or len(func.space_dimensions))
-    return TensorFunction(sympy.diag(*entries))
+    size = len(entries)
+    return TensorFunction(size, size, lambda i, j: entries[i] if i == j else 0)
 
 
 def generic_derivative(
@@ -71,5 +76,6 @@ def first_derivative(expr: Any, dim: Dimension, fd_order: int | None = None, **o
 
 def cross_derivative(expr: Any, dims: Any, fd_order: Any, deriv_order: Any, **options: Any) -> Any:
     """A derivative along several dimensions, written out as a sum."""
+    options["transpose"] = options.pop("matvec", None)
     derivative = Derivative(expr, *dims, deriv_order=deriv_order, fd_order=fd_order, **options)
     return getattr(derivative, "evaluate", derivative)

@@ -1,6 +1,5 @@
 """ConditionalDimension, and the relations that its condition is written with."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +10,9 @@ from sympy.logic.boolalg import Boolean
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import accesses_in
 from stencilgen.dsl.dimensions import DerivedDimension, Dimension, dimensions_in
-from stencilgen.dsl.symbols import Constant
-from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
+from stencilgen.dsl.standins import stand_in
+from stencilgen.dsl.symbols import Constant, Variable
+from stencilgen.exceptions import InvalidArgument, InvalidType
 
 
 class ConditionalDimension(DerivedDimension):
@@ -20,7 +20,8 @@ class ConditionalDimension(DerivedDimension):
 
     Those are the multiples of `factor` for which `condition` holds; with `relation=sympy.Or`,
     either is enough. As an index it is `(parent - first) // factor`, where `first` is the lower
-    bound that the condition sets on the parent, or 0.
+    bound that the condition sets on the parent, or 0. An `indirect` one is instead an integer
+    that `apply` is given under its name.
     """
 
     is_Conditional = True
@@ -35,8 +36,6 @@ class ConditionalDimension(DerivedDimension):
         relation: Any = sympy.And,
     ) -> None:
         super().__init__(name, parent)
-        if indirect:
-            raise Unsupported(f"`{name}` cannot be `indirect`. Index with an integer Function.")
         if relation not in (sympy.And, sympy.Or):
             raise InvalidArgument(f"The `relation` of `{name}` must be sympy.And or sympy.Or.")
         if factor is not None:
@@ -45,11 +44,15 @@ class ConditionalDimension(DerivedDimension):
             factor = factor if isinstance(factor, Constant) else number
         if condition is not None and not isinstance(condition, Boolean | sympy.Expr | bool):
             raise InvalidType(f"The `condition` of `{name}` must be a relation such as Gt(f, 0).")
-        self.factor, self.relation = factor, relation
+        self.factor, self.relation, self.indirect = factor, relation, bool(indirect)
         self.condition = None if condition is None else sympy.sympify(condition)
         self.symbolic_factor = sympy.sympify(1 if factor is None else factor)
         self.spacing = self.parent.spacing * self.symbolic_factor
-        self._identity = (self.parent, self.symbolic_factor, self.guard)
+        self._identity = (self.parent, self.symbolic_factor, self.guard, self.indirect)
+
+    @property
+    def factor_data(self) -> int | None:
+        return int(self.factor.data) if isinstance(self.factor, Constant) else self.factor
 
     @cached_property
     def guard(self) -> Any:
@@ -66,6 +69,8 @@ class ConditionalDimension(DerivedDimension):
     @cached_property
     def index(self) -> Any:
         """Its value, in terms of its parent."""
+        if self.indirect:
+            return Variable(self.name, int)
         steps = self.parent - _lower_bound(self.condition, self.parent)
         return steps if self.symbolic_factor == 1 else sympy.floor(steps / self.symbolic_factor)
 
@@ -86,16 +91,15 @@ def _lower_bound(condition: Any, dimension: Dimension) -> Any:
     return sympy.S.Zero
 
 
-def _relation(kind: type[Relational], name: str, symbol: str) -> Callable[..., Any]:
+def _relation(kind: type[Relational], name: str, symbol: str) -> Any:
     def relation(lhs: Any, rhs: Any = 0, subdomain: Any = None, **options: Any) -> Any:
         sides = [checks.expression(side, f"Each side of `{name}`") for side in (lhs, rhs)]
         if subdomain is not None:
             sides = [side.xreplace(subdomain.dimension_map) for side in sides]
         return kind(*sides, **{"evaluate": False, **options})
 
-    relation.__name__ = relation.__qualname__ = name
-    relation.__doc__ = f"The condition `lhs {symbol} rhs`, tested only in `subdomain` if given."
-    return relation
+    doc = f"The condition `lhs {symbol} rhs`, tested only in `subdomain` if given."
+    return stand_in(kind, relation, name, doc)
 
 
 Lt, Le = _relation(sympy.Lt, "Lt", "<"), _relation(sympy.Le, "Le", "<=")

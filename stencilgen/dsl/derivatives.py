@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self
@@ -13,71 +13,18 @@ import sympy
 from stencilgen.differences import stencils
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import (
-    Differentiable,
     Located,
     accesses_in,
     lift,
     orders_in,
-    rewrite,
 )
 from stencilgen.dsl.dimensions import Dimension, dimensions_in, displacement
-from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_unknown
+from stencilgen.dsl.identities import Expandable
+from stencilgen.dsl.taps import Matvec, Partial, Side, Taps, along_diagonals, moved
+from stencilgen.dsl.tuples import ByDimension
+from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
 
-
-class Side(IntEnum):
-    """How far a stencil's points are moved from the centre."""
-
-    left = -1
-    centered = 0
-    right = 1
-
-
-left, centered, right = Side
-
-
-@dataclass(frozen=True)
-class Partial:
-    """A derivative along one dimension. Order 0 interpolates."""
-
-    dimension: Dimension
-    order: int
-    fd_order: int
-    side: int | None = None
-    x0: Fraction | None = None  # In points from the dimension's index.
-
-
-@dataclass(frozen=True)
-class Taps:
-    """The sum of each weight times the operand at that offset, all times `scale`."""
-
-    dimension: Dimension
-    offsets: tuple[int, ...]
-    weights: tuple[Any, ...]
-    scale: Any
-
-    def applied(self, operand: Any) -> Any:
-        terms = zip(self.weights, self.offsets, strict=True)
-        return sympy.Add(*(w * self.scale * moved(operand, self.dimension, k) for w, k in terms))
-
-
-def moved(expr: Any, dimension: Dimension, points: Any) -> Any:
-    """The value of `expr` that many points further along a dimension."""
-
-    def along(node: Any) -> bool:
-        return isinstance(node, Dimension) and node.axis == dimension.axis
-
-    def rule(node: Any) -> Any:
-        if isinstance(node, Located) and not node.is_Indexed:
-            indices = (
-                index + points * found[0].spacing
-                if (found := displacement(index)) and along(found[0])
-                else rewrite(index, rule)
-                for index in node.args
-            )
-            return node.func(*indices)
-        return node + points if along(node) else None
-
-    return rewrite(expr, rule) if points else expr
+_OPTIONS = ("x0", "fd_order", "side", "weights", "deriv_order", "method", "transpose")
 
 
 def home_of(expr: Any) -> Any:
@@ -86,6 +33,10 @@ def home_of(expr: Any) -> Any:
     As in Devito, one that changes in time comes first, and then the least staggered.
     """
     fields = [a.function for a in accesses_in(expr) if not a.is_Indexed]
+    if expr.is_Mul and any(any(field.staggered) for field in fields):
+        # A strain such as `vx.dy + vy.dx` has no points of its own, and takes its coefficient's.
+        factors = sympy.Tuple(*(factor for factor in expr.args if not _is_strain(factor)))
+        fields = [a.function for a in accesses_in(factors) if not a.is_Indexed] or fields
 
     def rank(field: Any) -> tuple[Any, ...]:
         moves = [not place for d, place in field.place.items() if d.is_Space]
@@ -94,16 +45,29 @@ def home_of(expr: Any) -> Any:
     return min(fields, key=rank, default=None)
 
 
-class Derivative(Differentiable):
+def _is_strain(expr: Any) -> bool:
+    if not expr.is_Add or not all(term.has(Derivative) for term in expr.args):
+        return False
+    return len({place_of(term) for term in expr.args}) > 1
+
+
+def place_of(expr: Any) -> frozenset[Any]:
+    """Where in a cell an expression is sampled, in a form that compares equal for one place."""
+    home = home_of(expr)
+    return frozenset(() if home is None else (item for item in home.place.items() if item[1]))
+
+
+class Derivative(Expandable):
     """A finite difference of any expression.
 
     `dimensions` are given as to sympy: `x`, `(x, 2)` or `x, y`. `deriv_order`, `fd_order` and
     `side` are one value, or one for each dimension. `x0` is the point of evaluation, such as
-    `x + x.spacing/2`, or a dict of those. `weights` replace the Taylor weights. Calling a
-    derivative with any of these options gives a changed copy.
+    `x + x.spacing/2`, or a dict of those. `weights` replace the Taylor weights. With
+    `method='RSFD'` it is taken along the diagonals of the cells. Calling a derivative with any of
+    these options gives a changed copy.
     """
 
-    is_commutative = True
+    is_commutative = is_Derivative = True
     is_number = False
     partials: tuple[Partial, ...]
     transposed: bool
@@ -138,7 +102,7 @@ class Derivative(Differentiable):
         return self.func(operand, *self.args[1:])
 
     def _hashable_content(self) -> tuple[Any, ...]:
-        options = [(p.order, p.fd_order, p.side, p.x0) for p in self.partials]
+        options = [(p.order, p.fd_order, p.side, p.x0, p.rotated) for p in self.partials]
         return (*self.args, *(p.dimension for p in self.partials), f"{options}{self.transposed}")
 
     def __call__(
@@ -147,17 +111,23 @@ class Derivative(Differentiable):
         fd_order: Any = None,
         side: Any = None,
         weights: Any = None,
+        method: str | None = None,
+        transpose: Matvec | None = None,
         **extra: Any,
     ) -> Any:
         weights = extra.pop("w", weights)
-        if extra.pop("method", "FD") != "FD":
-            raise Unsupported("The only `method` of a derivative is 'FD'. Use a staggered grid.")
-        reject_unknown("A derivative", extra, ("x0", "fd_order", "side", "weights", "deriv_order"))
+        reject_unknown("A derivative", extra, _OPTIONS)
         partials = list(self.partials)
-        for i, order in enumerate(_each(fd_order, len(self.dims), "fd_order")):
+        if method not in (None, "FD", "RSFD"):
+            raise InvalidArgument(f"A derivative's `method` is 'FD' or 'RSFD', not {method!r}.")
+        if method == "RSFD" and (self.deriv_order != (1,) or side is not None):
+            raise InvalidArgument(f"'RSFD' is for first derivatives with no `side`, unlike {self}.")
+        if method is not None:
+            partials[0] = replace(partials[0], rotated=method == "RSFD")
+        for i, order in enumerate(_each(fd_order, self.dims, "fd_order")):
             if order is not None:
                 partials[i] = replace(partials[i], fd_order=checks.whole(order, "`fd_order`", 1))
-        for i, chosen in enumerate(_each(side, len(self.dims), "side")):
+        for i, chosen in enumerate(_each(side, self.dims, "side")):
             if chosen not in (None, *Side):
                 raise InvalidArgument(f"`side` is left, right or centered, not {chosen!r}.")
             if chosen is not None:
@@ -165,14 +135,11 @@ class Derivative(Differentiable):
         fixed = _place(partials, x0)
         args = (*self.args[:2], self.args[2] if weights is None else self._custom(weights))
         default_order = self.default_order and fd_order is None
-        result = self._make(args, tuple(partials), self.transposed, default_order)
+        transposed = self.transposed if transpose is None else transpose is Matvec.transpose
+        result = self._make(args, tuple(partials), transposed, default_order)
         return result.subs(fixed) if fixed else result
 
     def _custom(self, weights: Any) -> Any:
-        if len(self.dims) != 1:
-            raise InvalidArgument(
-                f"`weights` need a derivative along one dimension, unlike {self}."
-            )
         if isinstance(weights, Located):
             weights = weights.function.along_extra_dimension()
         return sympy.Tuple(*(checks.expression(w, "A weight") for w in checks.as_tuple(weights)))
@@ -187,11 +154,19 @@ class Derivative(Differentiable):
 
     @property
     def deriv_order(self) -> tuple[int, ...]:
-        return tuple(p.order for p in self.partials[: len(self.dims)])
+        return ByDimension((p.order for p in self.partials[: len(self.dims)]), self.dims)
 
     @property
     def fd_order(self) -> tuple[int, ...]:
-        return tuple(p.fd_order for p in self.partials[: len(self.dims)])
+        return ByDimension((p.fd_order for p in self.partials[: len(self.dims)]), self.dims)
+
+    @property
+    def method(self) -> str:
+        return "RSFD" if self.partials[0].rotated else "FD"
+
+    @property
+    def transpose(self) -> Matvec:
+        return Matvec.transpose if self.transposed else Matvec.direct
 
     @property
     def x0(self) -> dict[Dimension, Any]:
@@ -226,7 +201,12 @@ class Derivative(Differentiable):
                 # Devito's two-point difference of a staggered field looks back, not ahead.
                 leans = dimension.is_Space and home is not None and bool(home.staggered)
                 weights = self.weights if own else None
-                found.append(self._taps(partial, centre, leans, scale, weights))
+                taps = self._taps(partial, centre, leans, scale, weights)
+                if self.transposed and partial.order:
+                    # Between a field's points, the mirror stands on the node, as in Devito.
+                    shift = int(2 * lives_at) if centre else 0
+                    taps = replace(taps, offsets=tuple(-k - shift for k in taps.offsets))
+                found.append(taps)
         return tuple(found)
 
     def _taps(
@@ -245,14 +225,18 @@ class Derivative(Differentiable):
                 )
             if not all(w.is_number for w in weights):
                 scale = sympy.S.One
-        sign = -1 if self.transposed and partial.order else 1
-        kept = [(sign * k, w) for k, w in zip(points, weights, strict=True) if not w.is_zero]
+        kept = [(k, w) for k, w in zip(points, weights, strict=True) if not w.is_zero]
         return Taps(partial.dimension, tuple(k for k, _ in kept), tuple(w for _, w in kept), scale)
 
     def _expanded(self) -> Any:
+        if self.method == "RSFD":
+            home = home_of(self.expr)
+            return along_diagonals(self, {} if home is None else home.place)
         result = self.expr
         for taps in self.taps:
-            result = taps.applied(result)
+            terms = (moved(result, taps.dimension, offset) for offset in taps.offsets)
+            pairs = zip(taps.weights, terms, strict=True)
+            result = sympy.Add(*(weight * taps.scale * term for weight, term in pairs))
         return lift(result)
 
     def _loses_its_axis(self, old: Any, new: Any) -> bool:
@@ -298,15 +282,17 @@ def _orders(dimensions: tuple[Any, ...], deriv_order: Any) -> list[tuple[Dimensi
         orders.append((dimension, order))
     if not orders:
         raise InvalidArgument("A Derivative needs a Dimension, as in Derivative(f, x).")
-    chosen = _each(deriv_order, len(orders), "deriv_order")
+    chosen = _each(deriv_order, [dimension for dimension, _ in orders], "deriv_order")
     return [
         (d, order if given is None else checks.whole(given, "`deriv_order`", 0))
         for (d, order), given in zip(orders, chosen, strict=True)
     ]
 
 
-def _each(value: Any, count: int, name: str) -> tuple[Any, ...]:
-    values = checks.as_tuple(value) or (None,)
+def _each(value: Any, dimensions: Sequence[Dimension], name: str) -> tuple[Any, ...]:
+    if isinstance(value, dict):
+        return tuple(value.get(dimension) for dimension in dimensions)
+    values, count = checks.as_tuple(value) or (None,), len(dimensions)
     if len(values) not in (1, count):
         raise InvalidArgument(f"`{name}` needs one value, or one for each of {count} dimensions.")
     return values * (count // len(values))

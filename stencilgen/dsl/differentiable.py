@@ -16,15 +16,16 @@ import sympy
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, as_fraction, dimensions_in
+from stencilgen.dsl.tuples import ByDimension
 from stencilgen.exceptions import InvalidArgument, Unsupported
 
 
-def nodes(expr: Any) -> Iterator[Any]:
-    """Each node of an expression, visiting a shared one once."""
+def nodes(expr: Any, skip: type | tuple[()] = ()) -> Iterator[Any]:
+    """Each node of an expression, visiting a shared one once. Those of type `skip` are pruned."""
     seen, stack = set(), [expr]
     while stack:
         node = stack.pop()
-        if id(node) not in seen:
+        if id(node) not in seen and not isinstance(node, skip):
             seen.add(id(node))
             yield node
             stack.extend(reversed(node.args))
@@ -50,6 +51,8 @@ class Differentiable(sympy.Expr):
     _op_priority = sympy.Expr._op_priority + 0.005  # Above a plain Expr, below a matrix.
 
     def __getattr__(self, name: str) -> Any:
+        if name == "dtype":  # Not a property, since a field stores its own.
+            return np.result_type(*[f.dtype for f in fields_in(self)] or [np.float64]).type
         if name.startswith("d") and (found := _shortcut(self, name)) is not None:
             return found
         raise AttributeError(
@@ -67,6 +70,10 @@ class Differentiable(sympy.Expr):
     @property
     def space_dimensions(self) -> tuple[Dimension, ...]:
         return tuple(d for d in self.dimensions if d.is_Space)
+
+    @property
+    def root_dimensions(self) -> tuple[Dimension, ...]:
+        return tuple(d.root for d in self.space_dimensions)
 
     @property
     def grid(self) -> Any:
@@ -159,7 +166,7 @@ class Located(Differentiable):
 
     @property
     def indices(self) -> tuple[Any, ...]:
-        return self.args
+        return ByDimension(self.args, self.function.dimensions)
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.function.name, self.function.serial, *self.args)
@@ -246,12 +253,9 @@ def shifted_derivative(
     term: tuple[int, ...],
     shift: Any = None,
     order: int | None = None,
-    method: str = "FD",
     **options: Any,
 ) -> Any:
     """One term of a `div`, `grad` or the like. `term` picks its entry if `shift` has several."""
-    if method != "FD":
-        raise Unsupported(f"The `method` {method!r} is not available. Use a staggered grid.")
     try:
         for index in term[-np.ndim(shift) :] if np.ndim(shift) else ():
             shift = shift[index]
@@ -271,10 +275,10 @@ def _shortcut(expr: Differentiable, name: str) -> Any:
     if not by_name or not re.fullmatch(f"(?:{part})+", name):
         return None
     parts = re.findall(part, name)
+    if len(parts) == 1 and parts[0][1] == "45":
+        return _derivative(expr, by_name[parts[0][0]], method="RSFD")
     if any(tail == "45" for _, tail in parts):
-        raise Unsupported(
-            f"The rotated derivative `{name}` is not available. Use a staggered grid."
-        )
+        raise Unsupported(f"`{name}` mixes rotated derivatives. Nest them, as in `.dx45.dy45`.")
     return _derivative(
         expr,
         *((by_name[axis], int(tail) if tail.isdigit() else 1) for axis, tail in parts),

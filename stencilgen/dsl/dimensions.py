@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import sympy
 
 from stencilgen.dsl import checks
@@ -17,6 +18,8 @@ class Dimension(Scalar):
 
     is_Dimension = True
     is_Space = is_Time = is_Stepping = is_Sub = is_Conditional = is_Derived = False
+    is_Default = is_Custom = indirect = False
+    dtype, symbolic_incr = np.int32, sympy.S.One
 
     def __init__(self, name: str, spacing: Any = None, **extra: Any) -> None:
         reject_extra(self, extra)
@@ -81,10 +84,49 @@ class TimeDimension(Dimension):
 class DefaultDimension(Dimension):
     """A dimension that has `default_value` points unless a field says otherwise."""
 
+    is_Default = True
+
     def __init__(self, name: str, default_value: int = 0, **options: Any) -> None:
         super().__init__(name, **options)
         self.default_value = checks.whole(default_value, f"The `default_value` of `{name}`", 0)
         self._identity = (self.spacing, self.default_value)
+
+
+class CustomDimension(Dimension):
+    """A dimension whose loop has bounds of its own: numbers, or expressions of scalars."""
+
+    is_Custom = True
+
+    def __init__(
+        self,
+        name: str,
+        symbolic_min: Any = None,
+        symbolic_max: Any = None,
+        symbolic_size: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(name, **options)
+        what, given = f"A bound of `{name}`", (symbolic_min, symbolic_max, symbolic_size)
+        self._bounds = [
+            None if bound is None else checks.expression(bound, what) for bound in given
+        ]
+        if any(dimensions_in(bound) for bound in self._bounds if bound is not None):
+            raise InvalidArgument(f"{what} cannot hold a dimension. Use a ConditionalDimension.")
+        self._identity = (self.spacing, str(self._bounds))
+
+    @property
+    def symbolic_min(self) -> Any:
+        return super().symbolic_min if self._bounds[0] is None else self._bounds[0]
+
+    @property
+    def symbolic_max(self) -> Any:
+        return super().symbolic_max if self._bounds[1] is None else self._bounds[1]
+
+    @property
+    def symbolic_size(self) -> Any:
+        if self._bounds[2] is None and any(bound is not None for bound in self._bounds):
+            return self.symbolic_max - self.symbolic_min + 1
+        return super().symbolic_size if self._bounds[2] is None else self._bounds[2]
 
 
 class PointDimension(Dimension):
@@ -134,6 +176,22 @@ class SteppingDimension(DerivedDimension):
     is_Stepping = True
 
 
+class Sides(NamedTuple):
+    """A number of points at each end of an axis."""
+
+    left: Any
+    right: Any
+
+    def __repr__(self) -> str:
+        return f"({self.left}, {self.right})"
+
+
+class Thickness(int):
+    """The thickness of one side of a SubDimension. It is fixed, so it is its own `value`."""
+
+    value = property(int)
+
+
 class SubDimension(DerivedDimension):
     """Part of the range of its parent. Make one with `left`, `middle` or `right`."""
 
@@ -144,7 +202,10 @@ class SubDimension(DerivedDimension):
     ) -> None:
         super().__init__(name, parent)
         what = f"The thickness of `{name}`"
-        self.thickness = tuple(None if t is None else checks.whole(t, what, 0) for t in thickness)
+        sides = (None if t is None else Thickness(checks.whole(t, what, 0)) for t in thickness)
+        self.ltkn, self.rtkn = self.thickness = Sides(*sides)
+        self.is_left, self.is_right = self.rtkn is None, self.ltkn is None
+        self.is_middle = not (self.is_left or self.is_right)
         self.local = local
         self._identity = (parent, str(self.thickness))
 
@@ -211,12 +272,18 @@ def dimensions_in(expr: Any) -> list[Dimension]:
 
 
 def in_points(index: Any, *owners: Dimension) -> Any:
-    """An index in grid points: `x + 2*h_x` and `x + 2` are the same place."""
+    """An index in grid points: `x + 2*h_x` and `x + 2` are the same place.
+
+    A length that is divided by the spacing is in points already.
+    """
     if index.is_Atom and isinstance(index, Dimension | sympy.Number):
         return index
     for dimension in (*dimensions_in(index), *owners):
         if dimension.unit in index.free_symbols:
-            index = index.xreplace({dimension.unit: dimension.unit / dimension.spacing})
+            inverse = 1 / dimension.unit
+            ratios = {part: part for part in index.atoms(sympy.Mul) if inverse in part.args}
+            one_point = {dimension.unit: dimension.unit / dimension.spacing}
+            index = index.xreplace({**one_point, **ratios, inverse: inverse})
     return index
 
 

@@ -13,11 +13,12 @@ import sympy
 from numpy.typing import NDArray
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.derivatives import moved
 from stencilgen.dsl.differentiable import Located
-from stencilgen.dsl.dimensions import Dimension, in_points
-from stencilgen.dsl.subclassing import Subclassable
+from stencilgen.dsl.dimensions import Dimension, Sides, in_points
+from stencilgen.dsl.subclassing import Subclassable, as_keywords
 from stencilgen.dsl.symbols import serial_numbers
+from stencilgen.dsl.taps import moved
+from stencilgen.dsl.tuples import ByDimension
 from stencilgen.exceptions import InvalidArgument, InvalidType
 from stencilgen.runtime.storage import Storage
 
@@ -27,15 +28,20 @@ _COLLECT_AFTER = 256 << 20  # Bytes allocated between two searches for dead fiel
 class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     """A field. `f` and a moved copy such as `f.forward` share all their attributes."""
 
-    is_DiscreteFunction = is_AbstractFunction = True
+    is_Function = is_DiscreteFunction = is_AbstractFunction = True
     is_TimeFunction = is_SparseFunction = is_SparseTimeFunction = False
+    is_Constant = is_Dimension = alias = False
+    coefficients = "taylor"
     whole: tuple[str, int] | None = None  # The vector or tensor that it is part of, and where.
     _allocated_since_collection = 0
     _iterable = False
     __iter__ = None  # Else Python would iterate with `__getitem__`, and never stop.
 
-    def __new__(cls, *args: Any, **_: Any) -> Self:
-        return sympy.Expr.__new__(cls)
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        self: Self = sympy.Expr.__new__(cls)
+        self._made_with = as_keywords(cls, args, options)
+        self._made_with.pop("initializer", None)
+        return self
 
     def __init__(
         self,
@@ -56,7 +62,7 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
         self.is_complex_valued = np.dtype(self.dtype).kind == "c"
         self._space_order, self.halo = _order_and_halo(space_order, dimensions, name)
         self._time_order = 0
-        self.staggered, self.boundaries = staggered, dict[Dimension, Any]()
+        self.staggered, self.boundaries = ByDimension(staggered, dimensions), dict[Dimension, Any]()
         halves = [Fraction(sign, 2) for sign in staggered or (0,) * len(shape)]
         self.place = {d.axis: half for d, half in zip(dimensions, halves, strict=True)}
         self._halves = [sympy.Rational(half) for half in halves]
@@ -81,13 +87,18 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
             raise AttributeError(name)
         return object.__getattribute__(self, name)
 
-    def func(self, *indices: Any) -> Self:
-        """The field at other indices."""
+    def func(self, *indices: Any, **changes: Any) -> Self:
+        """The field at other indices; or, given keywords, a new field that is otherwise alike."""
+        if changes or not indices:
+            return self._rebuild(**changes)
         if indices == self.function.args:
             return self.function
         copy: Self = sympy.Expr.__new__(type(self), *self._checked(indices))
         copy.__dict__ = self.__dict__
         return copy
+
+    def _rebuild(self, **changes: Any) -> Self:
+        return type(self)(**self._made_with | changes)
 
     def _checked(self, indices: tuple[Any, ...]) -> list[Any]:
         if len(indices) != self.ndim:
@@ -136,7 +147,21 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     @property
     def origin(self) -> tuple[Any, ...]:
         """How far it is staggered along each dimension."""
-        return tuple(k * d.spacing for d, k in zip(self.dimensions, self._halves, strict=True))
+        pairs = zip(self.dimensions, self._halves, strict=True)
+        return ByDimension((k * d.spacing for d, k in pairs), self.dimensions)
+
+    @property
+    def indices_ref(self) -> tuple[Any, ...]:
+        """The indices of its own points."""
+        return self.function.indices
+
+    @property
+    def _size_halo(self) -> ByDimension:
+        return self.halo
+
+    @property
+    def local_indices(self) -> tuple[slice, ...]:
+        return tuple(slice(0, n) for n in self.shape)
 
     @property
     def ndim(self) -> int:
@@ -158,6 +183,13 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     def size(self) -> int:
         """The number of elements, halo included."""
         return math.prod(self.shape_with_halo)
+
+    size_allocated = size
+
+    @property
+    def size_global(self) -> int:
+        """The number of elements in the domain."""
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -204,6 +236,10 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     def data_ro_domain(self) -> NDArray[Any]:
         return np.broadcast_to(self.storage.on_host(writing=False).domain, self.shape)
 
+    def data_gather(self) -> NDArray[Any]:
+        """A copy of the values in the domain."""
+        return self.data_ro_domain.copy()
+
     @property
     def data_ro_with_halo(self) -> NDArray[Any]:
         return np.broadcast_to(self.storage.on_host(writing=False).with_halo, self.shape_with_halo)
@@ -231,7 +267,7 @@ def clear_cache(force: bool = True) -> None:
 
 def _order_and_halo(
     given: Any, dimensions: tuple[Dimension, ...], name: str
-) -> tuple[int, tuple[tuple[int, ...], ...]]:
+) -> tuple[int, ByDimension]:
     what, count = f"The `space_order` of `{name}`", sum(d.is_Space for d in dimensions)
     match given:
         case (order, left, right):
@@ -245,8 +281,8 @@ def _order_and_halo(
             )
         case order:
             sides = [(order, order)] * count
-    pairs = (tuple(checks.whole(n, what, 0) for n in pair) for pair in sides)
-    halo = tuple(next(pairs) if d.is_Space else (0, 0) for d in dimensions)
+    pairs = (Sides(*(checks.whole(n, what, 0) for n in pair)) for pair in sides)
+    halo = ByDimension((next(pairs) if d.is_Space else Sides(0, 0) for d in dimensions), dimensions)
     return checks.whole(order, what, 0), halo
 
 
@@ -274,6 +310,10 @@ class Indexed(Located):
     def name(self) -> str:
         return self.function.name
 
+    @property
+    def base(self) -> Any:
+        return self.function
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Indexed, (self.function, *self.args)
 
@@ -287,13 +327,13 @@ class Timed(DiscreteFunction):
 
     @property
     def forward(self) -> Any:
-        """The field one step later."""
-        return moved(self, self.time_dim, 1)
+        """The field at the latest level of a centred `.dt2`: one step on, up to time_order 3."""
+        return moved(self, self.time_dim, max(self.time_order // 2, 1))
 
     @property
     def backward(self) -> Any:
-        """The field one step earlier."""
-        return moved(self, self.time_dim, -1)
+        """The field as many steps earlier as `forward` is later."""
+        return moved(self, self.time_dim, -max(self.time_order // 2, 1))
 
     @property
     def time_size(self) -> int:

@@ -1,24 +1,23 @@
 """sympy's elementary functions, wrapped so that their results have `.dx` and its kin."""
 
-from collections.abc import Callable
 from typing import Any
 
 import sympy
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import lift, plain
+from stencilgen.dsl.standins import stand_in
 
 
-def _lifted(function: Any) -> Callable[..., Any]:
+def _lifted(function: Any) -> Any:
     name = function.__name__
 
     def call(*args: Any, **options: Any) -> Any:
         operands = (checks.expression(arg, f"An argument of `{name}`") for arg in args)
         return lift(function(*map(plain, operands), **options))
 
-    call.__name__ = call.__qualname__ = name
-    call.__doc__ = f"`sympy.{name}`, with a result that can be differentiated."
-    return call
+    doc = f"`sympy.{name}`, with a result that can be differentiated."
+    return stand_in(function, call, name, doc)
 
 
 sin, cos, tan = map(_lifted, (sympy.sin, sympy.cos, sympy.tan))

@@ -11,7 +11,7 @@ from stencilgen.dsl.differentiable import evaluate, fields_in, lift
 from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.staggering import evaluated_for
 from stencilgen.dsl.subdomains import Region
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_unknown
 
 
 class Eq(sympy.Eq):
@@ -19,6 +19,7 @@ class Eq(sympy.Eq):
 
     update: Literal["add", "min", "max"] | None = None
     is_Matrix = False
+    is_evaluated = False  # Then its fields already stand where the left side needs them.
     subdomain: Region | None
     implicit_dims: tuple[Dimension, ...]
 
@@ -31,6 +32,8 @@ class Eq(sympy.Eq):
         **extra: Any,
     ) -> Self:
         extra.pop("evaluate", None)  # sympy passes it; an assignment is never true or false.
+        if extra.pop("coefficients", None) is not None:
+            raise Unsupported("An Eq takes no `coefficients`. Give its derivatives `weights=`.")
         reject_unknown(cls.__name__, extra, ("lhs", "rhs", "subdomain", "implicit_dims"))
         sides = (checks.expression(side, f"Each side of an {cls.__name__}") for side in (lhs, rhs))
         self: Self = sympy.Basic.__new__(cls, *map(lift, sides))
@@ -60,19 +63,44 @@ class Eq(sympy.Eq):
         sides = (lift(side).subs(*args, **options) for side in self.args)
         return self.func(*sides)
 
+    @property
+    def is_Reduction(self) -> bool:
+        return self.update is not None
+
+    # As a condition it is sympy's Eq. These look up `func`, and expect a class.
+    @property
+    def negated(self) -> Any:
+        return sympy.Ne(*self.args, evaluate=False)
+
+    @property
+    def canonical(self) -> Any:
+        return sympy.Eq(*self.args, evaluate=False).canonical
+
+    @property
+    def reversedsign(self) -> Any:
+        return sympy.Eq(*self.args, evaluate=False).reversedsign
+
+    @property
+    def reversed(self) -> Self:
+        return self.func(self.rhs, self.lhs)
+
     def _hashable_content(self) -> tuple[Any, ...]:
         return (*self.args, *vars(self).values())
 
     @property
     def evaluate(self) -> Self:
         """The same equation, with every derivative written out as a sum."""
+        if self.is_evaluated:
+            return self
         if self.lhs.is_Matrix:
             values = self.rhs if self.rhs.is_Matrix else [self.rhs] * len(self.lhs)
-            entries = [
-                evaluate(evaluated_for(*pair)) for pair in zip(values, self.lhs, strict=True)
-            ]
-            return self.func(self.lhs, type(self.lhs)(*self.lhs.shape, entries))
-        return self.func(self.lhs, evaluate(evaluated_for(self.rhs, self.lhs)))
+            entries = map(evaluate, map(evaluated_for, values, self.lhs))
+            result = self.func(self.lhs, type(self.lhs)(*self.lhs.shape, list(entries)))
+        else:
+            result = self.func(evaluate(self.lhs), evaluate(evaluated_for(self.rhs, self.lhs)))
+        if any(any(field.staggered) for field in fields_in(self)):
+            result.is_evaluated = True
+        return result
 
     def _eval_simplify(self, **options: Any) -> Self:
         return self.func(self.lhs, sympy.simplify(self.rhs, **options))
@@ -107,6 +135,11 @@ class Equations(list[Eq]):
 
     def __radd__(self, other: Any) -> Equations:
         return Equations([*checks.as_tuple(other), *self])
+
+    @property
+    def evaluate(self) -> Equations:
+        """The equations themselves, since their corners are found when an Operator runs."""
+        return self
 
 
 def component_pairs(lhs: Any, rhs: Any) -> list[tuple[Any, Any]]:

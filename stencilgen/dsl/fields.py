@@ -11,18 +11,30 @@ import sympy
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.boundaries import read_boundaries
-from stencilgen.dsl.derivatives import Derivative, moved
+from stencilgen.dsl.derivatives import Derivative
 from stencilgen.dsl.differentiable import lift
 from stencilgen.dsl.dimensions import DefaultDimension, Dimension, displacement
 from stencilgen.dsl.discrete import DiscreteFunction, Timed
 from stencilgen.dsl.grid import Grid
 from stencilgen.dsl.staggering import read_staggering
 from stencilgen.dsl.subdomains import SubDomain
-from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
+from stencilgen.dsl.taps import moved
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra, warn
 from stencilgen.settings import PERF, log
 
 _AVERAGES = ("arithmetic", "harmonic", "safe_harmonic")
-_HINTS = ("allocator", "first_touch", "is_transient", "padding", "parameter")  # Change no number.
+_HINTS = ("allocator", "first_touch", "is_transient", "padding", "parameter", "space")
+_OF_OTHER_FIELDS = ("time_order", "save", "time_dim", "nt", "staggered")
+
+
+def drop_idle_keywords(field: DiscreteFunction, extra: dict[str, Any]) -> None:
+    """Pass over keywords that change no number in Devito either, and refuse any others."""
+    for key, value in extra.items():
+        if key in _HINTS:
+            log(PERF, f"`{key}={value}` has no effect in stencilgen")
+        elif key in _OF_OTHER_FIELDS and value is not None:
+            warn(f"`{key}={value}` has no effect on a {type(field).__name__}.")
+    reject_extra(field, [key for key in extra if key not in _HINTS + _OF_OTHER_FIELDS])
 
 
 def layout(
@@ -84,11 +96,10 @@ class Function(DiscreteFunction):
         bc: Any = None,
         initializer: Any = None,
         coefficients: str = "taylor",
+        halo: Any = None,
         **extra: Any,
     ) -> None:
-        for hint in extra.keys() & _HINTS:
-            log(PERF, f"`{hint}={extra.pop(hint)}` has no effect in stencilgen")
-        reject_extra(self, extra)
+        drop_idle_keywords(self, extra)
         name = checks.name_of(name, type(self).__name__)
         if coefficients not in ("taylor", "standard"):
             raise Unsupported(f"`{name}` has Taylor `coefficients`. Give a derivative `weights=`.")
@@ -97,6 +108,9 @@ class Function(DiscreteFunction):
                 f"The `avg_mode` of `{name}` is one of {_AVERAGES}, not {avg_mode!r}."
             )
         dimensions, shape = layout(name, grid, dimensions, shape)
+        if halo is not None:
+            widths = zip(dimensions, checks.as_tuple(halo), strict=False)
+            space_order = (checks.as_tuple(space_order)[0], [w for d, w in widths if d.is_Space])
         staggered = read_staggering(staggered, dimensions, name)
         super().__init__(name, grid, dimensions, shape, dtype, space_order, initializer, staggered)
         self.avg_mode = avg_mode
@@ -121,7 +135,8 @@ class Function(DiscreteFunction):
             if self.avg_mode == "harmonic":
                 return 1 / value
             tiny = float(np.finfo(np.result_type(self.dtype, np.float32)).resolution) ** 2
-            return sympy.Piecewise((0, (value < tiny) | (below < tiny)), (1 / value, True))
+            # Not a Piecewise: sympy tries to solve a condition that holds another.
+            return sympy.Heaviside(sympy.Min(value, below) - tiny, 1) / sympy.Max(value, tiny)
 
         return mean(below) if self.avg_mode == "arithmetic" else lift(inverse(mean(inverse(below))))
 
@@ -147,6 +162,10 @@ class Buffer:
     """As `save=Buffer(n)`: keep the last `n` time levels in a ring."""
 
     value: int
+
+    @property
+    def val(self) -> int:
+        return self.value
 
 
 class TimeFunction(Timed, Function):

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from stencilgen.dsl.dimensions import Dimension, SpaceDimension, SteppingDimensi
 from stencilgen.dsl.subdomains import Domain, Interior, Region
 from stencilgen.dsl.symbols import Constant, Origin, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
+
+
+class Points(NamedTuple):
+    """The size of an axis: in all, and in this process."""
+
+    glb: int
+    loc: int
 
 
 class Grid(checks.Unpicklable):
@@ -115,6 +122,19 @@ class Grid(checks.Unpicklable):
         return tuple(d.unit for d in self.dimensions)
 
     @cached_property
+    def size_map(self) -> dict[Dimension, "Points"]:
+        return {d: Points(n, n) for d, n in zip(self.dimensions, self.shape, strict=True)}
+
+    @property
+    def origin_offset(self) -> tuple[float, ...]:
+        """Where this process's part of the grid begins. It holds all of it."""
+        return (0.0,) * self.dim
+
+    @property
+    def origin_ioffset(self) -> tuple[int, ...]:
+        return (0,) * self.dim
+
+    @cached_property
     def _spacings(self) -> dict[Any, float]:
         steps = zip(self.dimensions, self.spacing, strict=True)
         return {
@@ -125,7 +145,12 @@ class Grid(checks.Unpicklable):
     @property
     def spacing_map(self) -> dict[Any, float]:
         """Each spacing symbol's value. Given to an Operator as `subs`, it bakes them in."""
-        return {s: s.data if isinstance(s, Constant) else h for s, h in self._spacings.items()}
+        return dict(self._spacings)
+
+    def spacing_in_use(self, axis: int) -> float:
+        """The value that a run gives an axis's spacing symbol. A Constant keeps its own."""
+        symbol = self.dimensions[axis].unit
+        return float(symbol.data) if isinstance(symbol, Constant) else self._spacings[symbol]
 
     @cached_property
     def origin_symbols(self) -> tuple[Origin, ...]:

@@ -8,7 +8,7 @@ from sympy.logic.boolalg import Boolean
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.derivatives import Derivative
-from stencilgen.dsl.differentiable import Located, accesses_in, lift, rewrite
+from stencilgen.dsl.differentiable import Located, accesses_in, lift, nodes, rewrite
 from stencilgen.dsl.tensors import TensorFunction
 from stencilgen.exceptions import InvalidArgument, InvalidType
 
@@ -19,8 +19,10 @@ def solve(eq: Any, target: Any, **_: Any) -> Any:
     """The expression for `target` that makes `eq`, an Eq or an expression equal to zero, hold.
 
     Without a time step in the equation, neighbours of the target stay on the right side,
-    which gives one sweep of a relaxation. Options meant for `sympy.solve` have no effect.
+    which gives one sweep of a relaxation; so do its derivatives, if it also occurs outside them.
+    Options meant for `sympy.solve` have no effect.
     """
+    eq, target = (_only(given) for given in (eq, target))
     eq = checks.expression(eq, "The equation given to `solve`")
     residual = eq.lhs - eq.rhs if isinstance(eq, sympy.Eq) else eq
     if getattr(target, "is_Matrix", False):
@@ -32,15 +34,21 @@ def solve(eq: Any, target: Any, **_: Any) -> Any:
         return TensorFunction(*target.shape, entries)
     if not isinstance(target, Located | sympy.Symbol):
         raise InvalidType(f"`solve` needs a field such as `u.forward` as its target, not {target}.")
-    if isinstance(target, Located):
+    lagged = isinstance(target, Located) and _is_bare_and_steady(residual, target)
+    if isinstance(target, Located) and not lagged:
         residual = _expose(residual, target)
         _refuse_implicit(residual, target)
-    slope, rest = _split(residual, target)
+        _refuse_later_levels(residual, target)
+    slope, rest = _split(residual, target, lagged)
     if slope == 0:
         raise InvalidArgument(
             f"`{target}` does not occur in the equation, so it cannot be solved for."
         )
     return lift(-rest / slope)
+
+
+def _only(given: Any) -> Any:
+    return given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
 
 
 def _position(access: Located, time: bool) -> Position:
@@ -52,6 +60,15 @@ def _position(access: Located, time: bool) -> Position:
 
 def _uses(expr: Any, target: Located) -> list[Located]:
     return [access for access in accesses_in(expr) if access.function is target.function]
+
+
+def _is_bare_and_steady(residual: Any, target: Located) -> bool:
+    """Whether the target occurs outside derivatives, in an equation that takes no time step."""
+    derivatives = [node for node in nodes(residual) if isinstance(node, Derivative)]
+    levels = {_position(use, True) for use in (target.function, *_uses(residual, target))}
+    if not derivatives or len(levels) > 1 or any(d.is_Time for n in derivatives for d in n.dims):
+        return False
+    return target in nodes(residual, skip=Derivative)
 
 
 def _expose(residual: Any, target: Located) -> Any:
@@ -88,8 +105,23 @@ def _refuse_implicit(residual: Any, target: Located) -> None:
         )
 
 
-def _split(residual: Any, target: Any) -> tuple[Any, Any]:
-    """`residual` as `slope * target + rest`."""
+def _refuse_later_levels(residual: Any, target: Located) -> None:
+    def steps(access: Located) -> Any:
+        pairs = zip(_position(access, True), _position(access.function, True), strict=True)
+        return sympy.Add(*(index - present for index, present in pairs))
+
+    ahead = steps(target)
+    for use in _uses(residual, target):
+        beyond = (steps(use) - ahead) * ahead
+        if beyond.is_number and beyond > 0:
+            raise InvalidArgument(
+                f"The equation holds `{use}`, which is not known yet when `{target}` is computed. "
+                "Solve for that level, or use a centred derivative such as `.dt2`."
+            )
+
+
+def _split(residual: Any, target: Any, lagged: bool) -> tuple[Any, Any]:
+    """`residual` as `slope * target + rest`. With `lagged`, derivatives are part of the rest."""
     zero = sympy.S.Zero
 
     @cache
@@ -98,7 +130,8 @@ def _split(residual: Any, target: Any) -> tuple[Any, Any]:
             return sympy.S.One, zero
         if isinstance(node, sympy.Tuple | Boolean) and node.args:
             return (sympy.S.One if node.has(target) else zero), node  # Judged by what holds it.
-        parts = [] if isinstance(node, Located) else [split(arg) for arg in node.args]
+        opaque = isinstance(node, Located) or (lagged and isinstance(node, Derivative))
+        parts = [] if opaque else [split(arg) for arg in node.args]
         holding = [i for i, (slope, _) in enumerate(parts) if slope != 0]
         if not holding:
             return zero, node

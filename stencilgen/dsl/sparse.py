@@ -13,9 +13,9 @@ from stencilgen.dsl.differentiable import Located, rewrite
 from stencilgen.dsl.dimensions import Dimension, PointDimension
 from stencilgen.dsl.discrete import DiscreteFunction, Timed
 from stencilgen.dsl.equations import Eq, Equations
-from stencilgen.dsl.fields import Function, layout
+from stencilgen.dsl.fields import Function, drop_idle_keywords, layout
 from stencilgen.dsl.grid import Grid
-from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, warn
 
 Values = NDArray[Any]
 
@@ -68,7 +68,7 @@ class SparseFunction(DiscreteFunction):
         coordinates_data: Any = None,
         **extra: Any,
     ) -> None:
-        reject_extra(self, extra)
+        drop_idle_keywords(self, extra)
         name = checks.name_of(name, type(self).__name__)
         if not isinstance(grid, Grid):
             raise InvalidType(f"`{name}` needs a `grid`, on which its points lie.")
@@ -76,19 +76,45 @@ class SparseFunction(DiscreteFunction):
             raise Unsupported(f"`{name}` cannot lie on a subsampled grid. Give it the full one.")
         self.npoint = checks.whole(npoint, f"The `npoint` of `{name}`", 0)
         given = checks.as_tuple(dimensions)
-        self.point_dim = (
-            given[self._sparse_position] if given else PointDimension(f"p_{name}", self.npoint)
-        )
+        coordinates = coordinates_data if coordinates is None else coordinates
+        if given:
+            self.point_dim = given[self._sparse_position]
+        elif isinstance(coordinates, Function):  # Shared positions are numbered alike.
+            self.point_dim = coordinates.dimensions[0]
+        else:
+            self.point_dim = PointDimension(f"p_{name}", self.npoint)
         sizes = self._leading_sizes(name) | {self.point_dim: self.npoint}
         dimensions, shape = layout(name, None, given or tuple(sizes), shape, sizes)
         if any(sizes.get(d, n) != n for d, n in zip(dimensions, shape, strict=True)):
             raise InvalidArgument(f"The `shape` of `{name}`, {shape}, does not agree with {sizes}.")
         super().__init__(name, grid, dimensions, shape, dtype, space_order, initializer)
         self.interpolation, self.r = interpolation, _radius(interpolation, r, name)
-        coordinates = coordinates_data if coordinates is None else coordinates
         self.coordinates = self._per_point("coords", coordinates, np.float64)
         # What decides where the points are, and their weights.
         self.sources: tuple[Any, ...] = (self.coordinates,)
+
+    def _rebuild(self, **changes: Any) -> Self:
+        """With as many points, the new field shares the positions of this one."""
+        options = self._made_with | {"coordinates": None}
+        options.pop("coordinates_data", None)
+        if (
+            changes.get("npoint", self.npoint) == self.npoint
+            and self.sources[0] is self.coordinates
+        ):
+            options["coordinates"] = self.coordinates
+        return type(self)(**options | changes)
+
+    @property
+    def npoint_global(self) -> int:
+        return self.npoint
+
+    @property
+    def sparse_position(self) -> int:
+        return self._sparse_position
+
+    @property
+    def _sparse_dim(self) -> Dimension:
+        return self.point_dim
 
     def _leading_sizes(self, name: str) -> dict[Dimension, int]:
         return {}
@@ -116,6 +142,11 @@ class SparseFunction(DiscreteFunction):
         return self.coordinates.data
 
     @property
+    def gridpoints_data(self) -> Values | None:
+        """The grid points, if they were given in place of coordinates."""
+        return None if self.sources[0] is self.coordinates else self.sources[0].data
+
+    @property
     def gridpoints(self) -> Any:
         """The index of the grid point at or below each point."""
         return np.floor((self.coordinates.data - self.grid.origin) / self.grid.spacing).astype(int)
@@ -127,10 +158,13 @@ class SparseFunction(DiscreteFunction):
         return sinc_weights(positions, self.r)
 
     def interpolate(
-        self, expr: Any, increment: bool = False, implicit_dims: Any = None
+        self, expr: Any, increment: bool = False, self_subs: Any = None, implicit_dims: Any = None
     ) -> Equations:
-        """Equations that set this field to the value of `expr` at each point, or add it."""
-        equation = Interpolation.at(self.function, self, expr, implicit_dims)
+        """Equations that set this field to the value of `expr` at each point, or add it.
+
+        `self_subs` are substitutions for the indices of this field.
+        """
+        equation = Interpolation.at(self.function, self.subs(self_subs or {}), expr, implicit_dims)
         equation.update = "add" if increment else None
         return Equations([equation])
 
@@ -193,9 +227,10 @@ class SparseTimeFunction(Timed, SparseFunction):
         p_t: Any = None,
         increment: bool = False,
         implicit_dims: Any = None,
+        self_subs: Any = None,
     ) -> Equations:
         """As for a SparseFunction. `u_t` and `p_t` replace the time of `expr` and of the trace."""
-        (equation,) = super().interpolate(expr, increment, implicit_dims)
+        (equation,) = super().interpolate(expr, increment, self_subs, implicit_dims)
         return Equations([equation.func(_at_time(equation.lhs, p_t), _at_time(equation.rhs, u_t))])
 
     def inject(  # type: ignore[override]
@@ -214,10 +249,10 @@ def _at_time(expr: Any, time: Any) -> Any:
 
 
 class PrecomputedSparseFunction(SparseFunction):
-    """A SparseFunction whose weights are given: `r` of them for each point and axis.
+    """A SparseFunction whose weights are given: `r` of them, or `2*r`, for each point and axis.
 
-    They apply from `r/2 - 1` points below the point's grid point, which is given in `gridpoints`
-    or else is the one at or below its `coordinates`.
+    Half of them lie above the point's grid point, which is given in `gridpoints` or else is the
+    one at or below its `coordinates`. Afterwards, `r` is that half.
     """
 
     def __init__(
@@ -229,9 +264,15 @@ class PrecomputedSparseFunction(SparseFunction):
         **options: Any,
     ) -> None:
         super().__init__(*args, **options)
-        width = checks.whole(r, f"The `r` of `{self.name}`", 2)
+        width = checks.whole(r, f"The `r` of `{self.name}`", 1)
+        if np.shape(getattr(interpolation_coeffs, "data", interpolation_coeffs))[2:] == (
+            2 * width,
+        ):
+            width *= 2
+        if width == 1:
+            raise InvalidArgument(f"`{self.name}` needs at least two weights for each axis.")
         if width % 2:
-            raise InvalidArgument(f"The `r` of `{self.name}` must be even. Add a weight of zero.")
+            warn(f"`{self.name}` has an odd number of weights, and the last is not used.")
         if gridpoints is not None and options.get("coordinates") is not None:
             raise InvalidArgument(
                 f"Give `{self.name}` its `gridpoints` or its `coordinates`, not both."
@@ -240,20 +281,22 @@ class PrecomputedSparseFunction(SparseFunction):
         self.interpolation_coeffs = self._per_point(
             "interp_coeffs", interpolation_coeffs, np.float64, width
         )
-        self._gridpoints = (
-            None if gridpoints is None else self._per_point("gridpoints", gridpoints, np.int64)
-        )
-        self.sources = (
-            self.coordinates if gridpoints is None else self._gridpoints,
-            self.interpolation_coeffs,
-        )
+        self._gridpoints = None
+        if gridpoints is not None:
+            self._gridpoints = self._per_point("gridpoints", gridpoints, np.int64)
+        positions = self.coordinates if gridpoints is None else self._gridpoints
+        self.sources = (positions, self.interpolation_coeffs)
+
+    @property
+    def interpolation_coeffs_data(self) -> Values:
+        return self.interpolation_coeffs.data
 
     @property
     def gridpoints(self) -> Any:
         return super().gridpoints if self._gridpoints is None else self._gridpoints
 
     def weights_at(self, positions: Values, *tables: Values) -> tuple[Values, Values]:
-        return np.floor(positions).astype(np.int64) - self.r + 1, tables[0]
+        return np.floor(positions).astype(np.int64) - self.r + 1, tables[0][..., : 2 * self.r]
 
 
 class PrecomputedSparseTimeFunction(PrecomputedSparseFunction, SparseTimeFunction):

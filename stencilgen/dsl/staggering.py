@@ -1,5 +1,6 @@
 """Where in its cell each field lives, and how an expression is brought to another place."""
 
+from collections.abc import Iterator
 from enum import Enum
 from fractions import Fraction
 from typing import Any
@@ -8,9 +9,10 @@ import sympy
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.coordinates import Coordinate
-from stencilgen.dsl.derivatives import Derivative, home_of, moved
-from stencilgen.dsl.differentiable import Located, fields_in, rewrite
-from stencilgen.dsl.dimensions import Dimension
+from stencilgen.dsl.derivatives import Derivative, home_of, place_of
+from stencilgen.dsl.differentiable import Located, fields_in, nodes, rewrite
+from stencilgen.dsl.dimensions import Dimension, displacement
+from stencilgen.dsl.taps import moved
 from stencilgen.exceptions import InvalidArgument
 
 Place = dict[Dimension, Fraction]  # The distance from the node along each axis, in points.
@@ -56,8 +58,11 @@ def evaluated_for(expr: Any, target: Any) -> Any:
 
 
 def located_at(expr: Any, place: Place) -> Any:
+    """`expr` at a place in the cell. As in Devito, nothing is moved in time."""
+    place = {axis: at for axis, at in place.items() if not axis.is_Time}
     if not any(place.values()) and not any(any(f.staggered) for f in fields_in(expr)):
         return expr
+    placed = set(_placed_by_hand(expr))
 
     def rule(node: Any) -> Any:
         if isinstance(node, Derivative):
@@ -67,10 +72,23 @@ def located_at(expr: Any, place: Place) -> Any:
         if not isinstance(node, Located):
             return None
         for axis, own in () if node.is_Indexed else node.function.place.items():
-            node = moved(node, axis, sympy.Rational(place.get(axis, own) - own))
+            if (node.function, axis) not in placed:
+                node = moved(node, axis, sympy.Rational(place.get(axis, own) - own))
         return node
 
     return rewrite(expr, rule)
+
+
+def _placed_by_hand(expr: Any) -> Iterator[tuple[Any, Dimension]]:
+    """Each field that is moved along an axis on which it is staggered, with that axis.
+
+    That is a stencil already, so its points stay where its author put them.
+    """
+    for node in nodes(expr, skip=Derivative):
+        if isinstance(node, Located) and not node.is_Indexed:
+            for (axis, own), cell in zip(node.function.place.items(), node.cells, strict=False):
+                if own and (found := displacement(cell)) and found[1]:
+                    yield node.function, axis
 
 
 def _derivative_at(derivative: Derivative, place: Place) -> Any:
@@ -78,7 +96,7 @@ def _derivative_at(derivative: Derivative, place: Place) -> Any:
     if any(p.x0 is not None or p.side is not None for p in derivative.partials):
         return derivative  # Its author has said where it is.
     operand = derivative.expr
-    if operand.is_Add and len({_key(home_of(term)) for term in operand.args}) > 1:
+    if operand.is_Add and len(set(map(place_of, operand.args))) > 1:
         terms = (derivative.of(term) for term in operand.args)
         return located_at(sympy.Add(*terms), place)
     home = home_of(operand)
@@ -91,7 +109,3 @@ def _derivative_at(derivative: Derivative, place: Place) -> Any:
     sampled = derivative.of(located_at(operand, own))
     x0 = {a: a + sympy.Rational(at) * a.spacing for a, at in place.items() if at != own[a]}
     return sampled(x0=x0) if x0 and isinstance(sampled, Derivative) else sampled
-
-
-def _key(home: Any) -> frozenset[Any]:
-    return frozenset(() if home is None else (item for item in home.place.items() if item[1]))

@@ -1,5 +1,6 @@
 """Devito's hooks for subclasses of fields. An ordinary `__init__` works as well."""
 
+import inspect
 from typing import Any, ClassVar
 
 from stencilgen.exceptions import keywords_of
@@ -11,6 +12,7 @@ class Subclassable:
     """
 
     __slots__ = ()
+    __rargs__: ClassVar[tuple[str, ...]] = ()
     __rkwargs__: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -28,6 +30,16 @@ class Subclassable:
         own = next(c for c in type(self).__mro__ if c.__module__.startswith("stencilgen."))
         known = keywords_of(own)
         own.__init__(self, *args, **{k: v for k, v in options.items() if k in known})  # type: ignore[misc]
+
+
+def as_keywords(kind: Any, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a constructor, all by name."""
+    names: list[str] = []
+    for base in kind.__mro__ if args else ():
+        if not names and "__init__" in vars(base):
+            _, *parameters = inspect.signature(base.__init__).parameters.values()
+            names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return dict(zip(names, args, strict=False)) | options
 
 
 def _through_hooks(self: Subclassable, *args: Any, **options: Any) -> None:

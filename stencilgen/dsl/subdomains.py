@@ -1,13 +1,13 @@
 """Boxes within a grid, to which an equation or a field can be confined."""
 
 from itertools import product
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, SubDimension
-from stencilgen.exceptions import InvalidArgument, InvalidType, reject_extra
+from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
 
 Box = tuple[Dimension, ...]
 
@@ -165,6 +165,13 @@ class SubDomainSet(Region):
             self.implicit_dimension = Dimension("n")
         super().__init__(grid, **extra)
 
+    @property
+    def dimensions(self) -> NoReturn:
+        raise Unsupported(
+            f"Each box of `{self.name}` has dimensions of its own, in `boxes`. In an equation, use "
+            "those of the grid."
+        )
+
     def _describe(self, grid: Any) -> list[Box]:
         if len(self.bounds) != 2 * grid.dim or any(
             np.shape(b) not in ((), (1,), (self.n_domains,)) for b in self.bounds
@@ -215,7 +222,8 @@ class Border(SubDomainSet):
             raise InvalidArgument(
                 f"The `dims` of `{name}` must map dimensions to 'left', 'right' or themselves."
             )
-        self.border, self.inset = (self._pairs(given, grid.dim) for given in (border, inset))
+        self.border, self.inset = (tuple(self._pairs(n, grid.dim)) for n in (border, inset))
+        self.border_dims, self.corners = dims, corners
         axes = [
             _segments(n, self.border[i], self.inset[i], dims.get(d), d)
             for i, (d, n) in enumerate(zip(grid.dimensions, grid.shape, strict=True))

@@ -15,8 +15,9 @@ serial_numbers = count()
 class Scalar(sympy.Symbol):
     """A symbol that equals another only if their classes, names and `_identity` agree."""
 
-    is_Constant = False
-    is_Dimension = False
+    is_Constant = is_Dimension = is_DiscreteFunction = is_AbstractFunction = False
+    is_TimeFunction = is_SparseFunction = is_SparseTimeFunction = is_TimeDependent = False
+    dimensions = indices = shape = ()
     _identity: tuple[Any, ...] = ()
 
     def __new__(cls, name: str | None = None, *_: Any, **__: Any) -> Self:
@@ -26,11 +27,30 @@ class Scalar(sympy.Symbol):
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.name, *self._identity)
 
+    @property
+    def function(self) -> Self:
+        return self
+
+    evaluate = function
+
     # sympy's printers go by class name, and have their own ideas about a `Dimension`.
     def _sympystr(self, printer: Any) -> Any:
         return printer._print_Symbol(self)
 
     _latex = _pretty = _sympystr
+
+
+class Variable(Scalar):
+    """A number that an equation sets, or that `apply` is given. Those alike are equal."""
+
+    default_dtype: Any = np.float64
+
+    def __init__(self, name: str, dtype: Any = None, is_const: bool = False, **extra: Any) -> None:
+        reject_extra(self, extra)
+        self.dtype = checks.data_type(dtype or self.default_dtype, f"`{name}`")
+        if np.dtype(self.dtype).kind == "c":
+            raise InvalidArgument(f"`{name}` cannot be complex. Use a Constant or a Function.")
+        self.is_const, self._identity = is_const, (self.dtype.__name__,)
 
 
 class Constant(checks.Unpicklable, Scalar):
@@ -60,7 +80,7 @@ class Constant(checks.Unpicklable, Scalar):
     ) -> None:
         reject_extra(self, extra)
         self._identity = (next(serial_numbers),)
-        self.data = value
+        self.data, self.is_const = value, is_const
 
     @property
     def data(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
@@ -14,6 +15,11 @@ from stencilgen.dsl.differentiable import evaluate, fields_in, lift, shifted_der
 from stencilgen.dsl.fields import Function, TimeFunction
 from stencilgen.dsl.staggering import NODE
 from stencilgen.exceptions import InvalidArgument, InvalidType
+
+_OF_COMPONENTS = (
+    "grid", "dtype", "space_order", "time_order", "space_dimensions", "root_dimensions",
+)  # fmt: skip
+_DERIVATIVE = re.compile(r"d(?!ata|imensions).+")
 
 
 class TensorFunction(sympy.ImmutableDenseMatrix):
@@ -37,7 +43,7 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
         given = options.pop("components", None)
         rows = cls._components(name, **options) if given is None else given
         self = super()._fromrep(sympy.ImmutableDenseMatrix(rows)._rep)
-        self.name = name
+        self.name, self._made_with = name, options
         for position, entry in enumerate(self if given is None else ()):
             if entry != 0:
                 entry.whole = (name, position)
@@ -85,6 +91,16 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
         tensor = TensorTimeFunction if timed else TensorFunction
         return super(TensorFunction, vector if 1 in rep.shape else tensor)._fromrep(rep)
 
+    def func(self, *args: Any, **changes: Any) -> Any:
+        """Given keywords, a new tensor that is otherwise like this one."""
+        if args:
+            return type(self)(*args, **changes)
+        return type(self)(**{"name": self.name, **vars(self).get("_made_with", {}), **changes})
+
+    @property
+    def is_TimeDependent(self) -> bool:
+        return any(field.is_TimeDependent for field in fields_in(self))
+
     def _plain(self) -> Any:
         return sympy.ImmutableDenseMatrix._fromrep(self._rep)
 
@@ -99,11 +115,11 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
 
     def __getattr__(self, name: str) -> Any:
         """Derivatives and time shifts act on each entry."""
-        if name in ("grid", "dtype", "space_order", "time_order", "space_dimensions"):
+        if name in _OF_COMPONENTS:
             fields = fields_in(self)
             if fields:
                 return getattr(fields[0], name)
-        elif name in ("forward", "backward") or name.startswith("d"):
+        elif name in ("forward", "backward") or _DERIVATIVE.fullmatch(name):
             kept = not name.startswith("d")  # A number is the same at any time, and has no slope.
             return self._map(lambda e: getattr(e, name) if fields_in(e) else e * kept)
         raise AttributeError(
@@ -182,11 +198,31 @@ class TensorTimeFunction(TensorFunction):
 
     _component = TimeFunction
 
+    @property
+    def latest_step(self) -> int:
+        """That of its first component. Setting it moves them all."""
+        return next(f.latest_step for f in fields_in(self) if f.is_TimeFunction)
+
+    @latest_step.setter
+    def latest_step(self, step: int) -> None:
+        for field in fields_in(self):
+            if field.is_TimeFunction:
+                field.latest_step = step
+
 
 class VectorFunction(TensorFunction):
     """A column of Functions named `name_x`, `name_y`, ..., each staggered along its own axis."""
 
     is_VectorValued, is_TensorValued = True, False
+
+    @property
+    def is_transposed(self) -> bool:
+        return bool(self.cols > 1)
+
+    def __str__(self) -> str:
+        return f"Vector({', '.join(map(str, self))})"
+
+    __repr__ = __str__
 
     @classmethod
     def _components(cls, name: str, **options: Any) -> Any:  # type: ignore[override]

@@ -25,6 +25,19 @@ class Arguments:
     named: dict[str, Any]  # The same, as the user would pass them.
 
 
+class _Named(dict[str, Any]):
+    """Also knows the spacings, origins and bounds that the kernel does not need."""
+
+    def __init__(self, binding: "Binding") -> None:
+        self._binding = binding
+
+    def __missing__(self, name: str) -> Any:
+        meaning, *_ = self._binding.signature.meanings[name]
+        if not getattr(meaning, "is_Symbol", False) or self._binding.default(meaning) is None:
+            raise KeyError(name)
+        return self._binding.value(meaning)
+
+
 class Binding:
     """One call. Making it checks the fields, and `arguments` checks the rest."""
 
@@ -59,7 +72,8 @@ class Binding:
             more_scalars, more_memory = bind_table(plan, self.value, self.extents)
             scalars |= more_scalars
             memory |= more_memory
-        named = {formal.name: field for formal, field in self.fields.items()}
+        named = _Named(self)
+        named |= {formal.name: field for formal, field in self.fields.items()}
         for dimension in catalogue.indices:
             if len(sizes := self.extents.sizes(dimension)) == 1:
                 named[dimension.size_name] = next(iter(sizes))

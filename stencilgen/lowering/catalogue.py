@@ -9,7 +9,7 @@ from stencilgen.dsl.complex import Part
 from stencilgen.dsl.conditions import ConditionalDimension
 from stencilgen.dsl.dimensions import Dimension, SubDimension
 from stencilgen.dsl.discrete import DiscreteFunction
-from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Size
+from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Size, Variable
 from stencilgen.ir.expr import DOUBLE, INT, Array, Expr, Parameter, Symbol
 from stencilgen.ir.nodes import Sweep
 from stencilgen.ir.regions import reads, writes
@@ -31,6 +31,7 @@ class Catalogue:
 
     def __init__(self, baked: dict[Any, Any]) -> None:
         self.baked = baked  # Symbols that are replaced by numbers.
+        self.held: dict[Any, Any] = {}  # Where the equation at hand finds its assigned scalars.
         self.arrays: dict[DiscreteFunction, Array] = {}
         self.fields: dict[Array, DiscreteFunction] = {}
         self.parameters: dict[Any, Parameter] = {}
@@ -42,7 +43,7 @@ class Catalogue:
         self.subsampled: dict[Expr | None, ConditionalDimension] = {}
         self.parts: dict[SubDimension, None] = {}
         self.least_sizes: dict[tuple[DiscreteFunction, int], int] = {}
-        self.mirrored: dict[DiscreteFunction, dict[tuple[int, int], int]] = {}
+        self.mirrored: dict[DiscreteFunction, dict[tuple[int, int], Any]] = {}
 
     def index(self, dimension: Dimension) -> Symbol:
         """The index of the loop that a dimension runs in."""
@@ -55,7 +56,7 @@ class Catalogue:
 
     def parameter(self, symbol: Any) -> Parameter:
         if symbol not in self.parameters:
-            if isinstance(symbol, Constant):
+            if isinstance(symbol, Constant | Variable):
                 whole = np.dtype(symbol.dtype).kind in "iu"
             else:
                 whole = isinstance(symbol, Minimum | Maximum | Size) or bool(symbol.is_integer)

@@ -98,9 +98,8 @@ class Extents:
 
     def spacing(self, dimension: Dimension) -> float | None:
         """The value of the symbol in the dimension's spacing."""
-        grids = self._grids(dimension)
         values = [
-            (field, float(grid.spacing_map[grid.spacing_symbols[i]])) for field, grid, i in grids
+            (field, grid.spacing_in_use(axis)) for field, grid, axis in self._grids(dimension)
         ]
         return _agreed(values, f"spacing along `{dimension}`", str(dimension.unit))
 

@@ -17,9 +17,12 @@ from stencilgen.ir.nodes import Iteration
 from stencilgen.lowering.boundaries import apply_boundaries
 from stencilgen.lowering.catalogue import Catalogue
 from stencilgen.lowering.clock import Clock
+from stencilgen.lowering.counters import join_counters
 from stencilgen.lowering.diagnostics import review_equation, review_sequence
 from stencilgen.lowering.indices import check_dynamic_indices
+from stencilgen.lowering.particles import follow_moving_points
 from stencilgen.lowering.stages import lower_equation
+from stencilgen.lowering.temporaries import Prepared, hold_scalars
 from stencilgen.lowering.timeloops import schedule
 
 
@@ -31,9 +34,9 @@ class Program:
     catalogue: Catalogue
     checked: tuple[Array, ...]  # Status n means a bad index into `checked[n - 1]`.
     clocks: tuple[Clock, ...]  # One for each time loop.
-    equations: tuple[tuple[Eq, bool], ...]  # Each, and whether it is in a time loop.
+    equations: tuple[tuple[Prepared, bool], ...]  # Each, and whether it is in a time loop.
 
-    def around_time_loop(self) -> tuple[list[Eq], list[Eq], list[Eq]]:
+    def around_time_loop(self) -> tuple[list[Prepared], list[Prepared], list[Prepared]]:
         """The equations before the time loop, in it, and after it."""
         inside = [position for position, (_, timed) in enumerate(self.equations) if timed]
         equations = [equation for equation, _ in self.equations]
@@ -44,22 +47,36 @@ class Program:
 def lower(name: str, expressions: Any, subs: Mapping[Any, Any] | None = None) -> Program:
     baked, replacements = _substitutions({} if subs is None else subs)
     catalogue, stages, equations = Catalogue(baked), [], []
-    for given in _flattened(expressions):
-        equation = given.subs(replacements) if replacements else given
-        own = [lower_equation(one, box, catalogue) for one, box in _boxes(equation)]
-        review_equation(equation)
+    for prepared in _prepared(list(_flattened(expressions)), replacements):
+        catalogue.held = prepared.held
+        own = [lower_equation(one, box, catalogue) for one, box in _boxes(prepared.equation)]
+        review_equation(prepared.equation)
         stages += own
-        equations += [(given, stage.time is not None) for stage in own[:1]]
-    for plan in catalogue.tables.values():
-        if not catalogue.written.isdisjoint(source.function for source in plan.sparse.sources):
-            raise Unsupported(
-                f"`{plan.sparse.name}` is injected or interpolated by the Operator that moves its "
-                "coordinates. Move them in an Operator of their own, and alternate the two."
-            )
+        equations += [(prepared, stage.time is not None) for stage in own[:1]]
+    _refuse_replacing_in_boundaries(catalogue, replacements)
+    stages = join_counters(stages, catalogue)
     review_sequence(stages)
     body, checked = check_dynamic_indices(apply_boundaries(schedule(stages), catalogue))
     clocks = tuple(Clock(node, catalogue) for node in body if isinstance(node, Iteration))
     return Program(Kernel.of(name, body), catalogue, checked, clocks, tuple(equations))
+
+
+def _prepared(given: list[Any], replacements: dict[Any, Any]) -> list[Prepared]:
+    if all(isinstance(item, Prepared) for item in given):
+        return given
+    equations = [equation.subs(replacements) for equation in given] if replacements else given
+    return hold_scalars(follow_moving_points(equations))
+
+
+def _refuse_replacing_in_boundaries(catalogue: Catalogue, replacements: dict[Any, Any]) -> None:
+    for field in catalogue.arrays if replacements else ():
+        sides = (side for pair in field.boundaries.values() for side in pair)
+        values = sympy.Tuple(*(value for side in sides for value in getattr(side, "values", ())))
+        for old in filter(values.has, replacements):
+            raise Unsupported(
+                f"`subs` cannot replace `{old}` in the `bc` of `{field.name}`, except by a number. "
+                "Declare the field with the value that it should have."
+            )
 
 
 def _boxes(equation: Eq) -> Iterator[tuple[Eq, Box]]:
@@ -73,8 +90,10 @@ def _boxes(equation: Eq) -> Iterator[tuple[Eq, Box]]:
             yield equation, box
 
 
-def _flattened(expressions: Any) -> Iterator[Eq]:
-    if isinstance(expressions, Eq):
+def _flattened(expressions: Any) -> Iterator[Eq | Prepared]:
+    if isinstance(expressions, Prepared):
+        yield expressions
+    elif isinstance(expressions, Eq):
         yield from expressions.components()
     elif isinstance(expressions, sympy.Basic | str) or not hasattr(expressions, "__iter__"):
         raise InvalidType(

@@ -7,6 +7,7 @@ from typing import Any
 from stencilgen.dsl.complex import Part
 from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.dsl.symbols import Attribute
 from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
 from stencilgen.lowering.catalogue import Catalogue
 
@@ -32,8 +33,10 @@ class Signature:
         aliases = {d.name: d.root for d in known if d.is_Stepping}
         aliases |= [("t", d) for d in catalogue.indices if d.name == "time"]
         for alias, d in (aliases | {d.root.name: d.root for d in known}).items():
-            self.meanings |= {f"{alias}_m": [d.symbolic_min], f"{alias}_size": [d.symbolic_size]}
-            self.meanings |= {f"{alias}_M": [d.symbolic_max], alias: [d.symbolic_max]}
+            bounds = {"_m": d.symbolic_min, "_size": d.symbolic_size, "_M": d.symbolic_max}
+            for suffix, bound in (bounds | {"": d.symbolic_max}).items():
+                if isinstance(bound, Attribute):
+                    self.meanings[alias + suffix] = [bound]
         wholes: dict[str, _Components] = defaultdict(lambda: _Components([]))
         for field in catalogue.arrays:
             if field.whole:

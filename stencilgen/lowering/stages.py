@@ -13,7 +13,7 @@ from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.equations import Eq
 from stencilgen.dsl.sparse import Injection, Interpolation, Transfer
 from stencilgen.dsl.staggering import evaluated_for, located_at
-from stencilgen.exceptions import InvalidOperator, Unsupported
+from stencilgen.exceptions import InvalidOperator
 from stencilgen.ir.algebra import all_of, apply, cast, number
 from stencilgen.ir.dependences import order_axes
 from stencilgen.ir.expr import BOOL, Access, Expr, Op, Symbol, walk
@@ -60,12 +60,7 @@ def lower_equation(equation: Eq, box: Iterable[Dimension], catalogue: Catalogue)
 
 
 def _assignment(equation: Eq, translate: Translator) -> Expression:
-    lhs, update = equation.lhs, equation.update
-    if getattr(lhs, "is_Symbol", False):
-        raise Unsupported(
-            f"The scalar `{lhs}` cannot be assigned to. Use its expression in its place, "
-            "or assign to an element of a Function."
-        )
+    lhs, update = translate.catalogue.held.get(equation.lhs, equation.lhs), equation.update
     if not isinstance(lhs, Located) or lhs._expanded() is not None:
         raise InvalidOperator(
             f"`{lhs}` cannot be assigned to. The left side must be a field at one of its "
@@ -76,7 +71,7 @@ def _assignment(equation: Eq, translate: Translator) -> Expression:
     if isinstance(equation, Interpolation):
         rhs = located_at(equation.rhs, dict.fromkeys(equation.points.grid.dimensions, Fraction(0)))
     else:
-        rhs = evaluated_for(equation.rhs, lhs)
+        rhs = equation.rhs if equation.is_evaluated else evaluated_for(equation.rhs, lhs)
     target = translate.access(lhs)
     value = translate.assignable(rhs, target)
     rounds = isinstance(value, Op) and value.name == "cast" and value.args[0].dtype.kind == "f"

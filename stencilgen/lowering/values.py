@@ -87,6 +87,8 @@ class Translator:
                 return self(expr._expanded())
             case Dimension():
                 return self._dimension(expr)
+            case sympy.Symbol() if expr in self.catalogue.held:
+                return self(self.catalogue.held[expr])
             case sympy.Symbol():
                 baked = self.catalogue.baked.get(expr)
                 return self.catalogue.parameter(expr) if baked is None else self(baked)
@@ -124,6 +126,7 @@ class Translator:
 
     def _part(self, part: Part) -> Expr:
         whole, imaginary = part.args
+        whole = self.catalogue.held.get(whole, whole)
         if whole in self.catalogue.baked:
             return self(self.catalogue.baked[whole].as_real_imag()[imaginary])
         if not isinstance(whole, Located):
@@ -145,7 +148,8 @@ class Translator:
 
     def loop_of(self, dimension: Dimension) -> Symbol:
         """Make the equation run over a dimension, and return the index of that loop."""
-        self(dimension)
+        self.dimensions[dimension] = None
+        self(dimension.parent if dimension.is_Conditional and dimension.indirect else dimension)
         return self.catalogue.index(dimension)
 
     def access(self, located: Located) -> Access:
@@ -208,7 +212,9 @@ class Translator:
 
     def _derivative(self, derivative: Derivative) -> Expr:
         along = [partial.dimension for partial in derivative.partials]
-        if any(d.is_Time or d.axis != d.root for d in along):
+        # A scalar keeps its value at this point across the stencil.
+        held = self.catalogue.held and derivative.free_symbols & self.catalogue.held.keys()
+        if held or derivative.method != "FD" or any(d.is_Time or d.axis != d.root for d in along):
             return self(derivative._expanded())
         value = self(derivative.expr)
         for taps in derivative.taps:

@@ -101,7 +101,7 @@ def test_constant_is_read_at_each_run():
         (Function, {"dtype": object}, "dtype"),
         (Function, {"grid": None}, "grid"),
         (Function, {"name": None}, "name"),
-        (Function, {"time_order": 2}, "time_order"),
+        (Function, {"spaceorder": 2}, "space_order"),
         (TimeFunction, {"save": 0}, "save"),
         (TimeFunction, {"save": True}, "save"),
         (TimeFunction, {"time_order": 1.5}, "time_order"),

@@ -1,0 +1,37 @@
+"""The sum of a field over some of its dimensions."""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from stencilgen.builtins.reductions import sumall
+from stencilgen.dsl import checks
+from stencilgen.dsl.discrete import DiscreteFunction
+from stencilgen.dsl.fields import Function, TimeFunction
+from stencilgen.exceptions import InvalidArgument
+
+
+def sum(f: Any, *args: Any, **options: Any) -> Any:
+    """`sum(f, dims)` is a field over the other dimensions of `f`, or a number if none is left.
+
+    For anything but a field it is Python's `sum`, which `import *` would otherwise hide.
+    """
+    if isinstance(f, DiscreteFunction):
+        return _summed(f, *args, **options)
+    return builtins.sum(f, *args, **options)
+
+
+def _summed(f: DiscreteFunction, dims: Any = None) -> Any:
+    roots = [d.root for d in f.dimensions]
+    chosen = [getattr(d, "root", d) for d in checks.as_tuple(dims)] or roots
+    if not set(chosen) <= set(roots):
+        raise InvalidArgument(f"`{f.name}` can be summed over {f.dimensions}, not over {dims}.")
+    kept = [d for d in f.dimensions if d.root not in chosen]
+    if not kept:
+        return sumall(f)
+    wide = np.int64 if np.dtype(f.dtype).kind in "iu" else np.result_type(f.dtype, np.float64)
+    total = f.data_ro_domain.sum(tuple({roots.index(d) for d in chosen}), wide)
+    kind = TimeFunction if any(d.is_Time for d in kept) else Function
+    options = {"dimensions": kept, "shape": total.shape, "space_order": f.space_order}
+    return kind(name=f"{f.name}sum", grid=f.grid, dtype=f.dtype, initializer=total, **options)

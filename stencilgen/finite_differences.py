@@ -1,0 +1,38 @@
+"""Derivatives, under the names that `devito.finite_differences` and its modules have."""
+
+from typing import Any
+
+from stencilgen.dsl import elementary
+from stencilgen.dsl.calculus import (
+    cross_derivative,
+    curl,
+    curl45,
+    div,
+    div45,
+    first_derivative,
+    generic_derivative,
+    grad,
+    grad45,
+    laplace,
+)
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Differentiable
+from stencilgen.dsl.taps import centered, direct, left, right, transpose
+from stencilgen.missing import also_importable_as, stand_ins_for
+
+__all__ = [  # noqa: RUF022
+    "Derivative", "Differentiable", "left", "right", "centered", "direct", "transpose",
+    "div", "grad", "curl", "laplace", "div45", "grad45", "curl45",
+    "first_derivative", "generic_derivative", "cross_derivative",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if not name.startswith("_") and hasattr(elementary, name):
+        return getattr(elementary, name)
+    return stand_ins_for(__name__)(name)
+
+
+also_importable_as(
+    __name__, "derivative differentiable elementary finite_difference operators tools"
+)

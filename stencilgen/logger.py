@@ -1,0 +1,39 @@
+"""The log, under the names that `devito.logger` has."""
+
+import logging
+from logging import CRITICAL, DEBUG, ERROR, INFO, WARNING
+from typing import Any
+
+from stencilgen import settings
+from stencilgen.settings import PERF, error, info, logger, set_log_level, warning
+
+__all__ = [  # noqa: RUF022
+    "DEBUG", "PERF", "INFO", "WARNING", "ERROR", "CRITICAL",
+    "debug", "perf", "hint", "info", "warning", "error", "log",
+    "logger", "set_log_level", "switch_log_level", "is_log_enabled_for",
+]  # fmt: skip
+
+
+def log(message: object, level: int = logging.INFO, *values: Any) -> None:
+    settings.log(level, str(message) % values if values else str(message))
+
+
+def debug(message: object, *values: Any) -> None:
+    log(message, DEBUG, *values)
+
+
+def perf(message: object, *values: Any) -> None:
+    log(message, PERF, *values)
+
+
+hint = perf
+
+
+def is_log_enabled_for(level: int | str) -> bool:
+    levels = {**logging.getLevelNamesMapping(), "PERF": PERF}
+    return settings.logs(levels[level] if isinstance(level, str) else level)
+
+
+def switch_log_level(level: str) -> settings.switchconfig:
+    """Use another level inside a `with` block."""
+    return settings.switchconfig(log_level=level)

@@ -1,0 +1,74 @@
+"""Lets equations share their loops where one hands a running value to the next.
+
+    sweep x: k += 1;  sweep x: g[k] = f[x]    =>    sweep x: k += 1; g[k] = f[x]
+
+That is done for a scalar, and for a counter in a field that is used as an index. A sum or an
+extreme of field values is finished before anything reads it.
+"""
+
+from dataclasses import replace
+
+from stencilgen.exceptions import Unsupported
+from stencilgen.ir.dependences import order_axes
+from stencilgen.ir.expr import Access, Array, walk
+from stencilgen.ir.nodes import Expression, Sweep
+from stencilgen.ir.regions import reads
+from stencilgen.ir.traversal import arrays_written, find
+from stencilgen.lowering.catalogue import Catalogue
+from stencilgen.lowering.stages import Stage
+from stencilgen.lowering.temporaries import Temporary
+
+
+def join_counters(stages: list[Stage], catalogue: Catalogue) -> list[Stage]:
+    joined: list[Stage] = []
+    for stage in stages:
+        start = len(joined)
+        while start and _loops(joined[start - 1]) == _loops(stage):
+            start -= 1
+        for position in range(start, len(joined)):
+            pair = (joined[position].sweep, stage.sweep)
+            if _hands_over(*pair, catalogue) or _hands_over(*pair[::-1], catalogue):
+                sweep = _together([other.sweep for other in (*joined[position:], stage)])
+                joined[position:], stage = [], replace(stage, sweep=sweep)
+                break
+        joined.append(stage)
+    return joined
+
+
+def _loops(stage: Stage) -> object:
+    return stage.time, stage.sweep.points, {(a.index, a.first, a.last) for a in stage.sweep.axes}
+
+
+def _hands_over(writer: Sweep, reader: Sweep, catalogue: Catalogue) -> bool:
+    for statement in find(Expression, writer.body):
+        target = statement.target
+        if not isinstance(target, Access) or (statement.update and statement.value.arrays):
+            continue
+        if writer.points or all(axis.index in target.symbols for axis in writer.axes):
+            continue
+        if isinstance(catalogue.fields[target.array], Temporary):
+            if any(region.array is target.array for region in reads(reader)):
+                return True
+        elif statement.update and target.array in _index_arrays(reader):
+            return True
+    return False
+
+
+def _index_arrays(sweep: Sweep) -> set[Array]:
+    roots = (side for s in find(Expression, sweep.body) for side in (s.target, s.value))
+    accesses = (node for node in walk(roots) if isinstance(node, Access))
+    return {array for access in accesses for index in access.indices for array in index.arrays}
+
+
+def _together(sweeps: list[Sweep]) -> Sweep:
+    guard = sweeps[0].guard
+    changes = guard is not None and guard.arrays & arrays_written(sweeps[:-1])
+    if changes or any(sweep.guard is not guard for sweep in sweeps):
+        raise Unsupported(
+            f"{' and '.join(f'`{s.label}`' for s in sweeps)} pass a value from point to point, so "
+            "they need one condition that none of them changes. Give them the same "
+            "`implicit_dims`, and use Piecewise for the rest."
+        )
+    body = tuple(node for sweep in sweeps for node in sweep.body)
+    comment = " ".join(sweep.comment for sweep in sweeps)
+    return order_axes(replace(sweeps[0], body=body, comment=comment))

@@ -1,0 +1,121 @@
+"""Gives memory to the scalars that equations assign to.
+
+A scalar becomes a hidden field over the loops that all its equations share:
+
+    a = f[x, y] + 1;  g[x, y] = a*a    =>    a[x, y] = f[x, y] + 1;  g[x, y] = a[x, y]*a[x, y]
+    a = 0;  a += f[x, y];  g[0] = a    =>    a[0] = 0;  a[0] += f[x, y];  g[0] = a[0]
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from stencilgen.dsl.differentiable import fields_in
+from stencilgen.dsl.dimensions import Dimension, PointDimension, dimensions_in
+from stencilgen.dsl.equations import Eq
+from stencilgen.dsl.fields import Function
+from stencilgen.dsl.sparse import Transfer
+from stencilgen.dsl.symbols import Attribute, Spacing
+from stencilgen.exceptions import InvalidOperator
+
+Held = dict[Any, Any]  # The element of a hidden field that holds each scalar.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An equation that is ready to be lowered. Operators made of such share their scalars."""
+
+    equation: Eq
+    held: Held
+
+
+class Temporary(Function):
+    """The memory of a scalar."""
+
+
+def hold_scalars(equations: list[Eq]) -> list[Prepared]:
+    """The equations with their scalars, after any that set a scalar to the value it is given."""
+    held: list[Held] = [{} for _ in equations]
+    opening = []
+    for scalar in dict.fromkeys(e.lhs for e in equations if e.lhs.is_Symbol):
+        if isinstance(scalar, Dimension | Attribute | Spacing):
+            raise InvalidOperator(
+                f"`{scalar}` describes a loop, and cannot be assigned to. Assign to a Scalar."
+            )
+        for life in _lives(scalar, equations):
+            users = [equations[position] for position in life]
+            if not any(user.lhs == scalar for user in users):
+                continue
+            is_set = users[0].lhs == scalar and not _reads(users[0], scalar)
+            element = _element(scalar, users, _shared_loops(users) if is_set else [])
+            opening += [] if is_set else [Prepared(Eq(element, scalar), {})]
+            for position in life:
+                held[position][scalar] = element
+    return [*opening, *map(Prepared, equations, held)]
+
+
+def _dimensions(equation: Eq) -> list[Dimension]:
+    """Those that it names, and those inside their conditions."""
+    found = [*equation.implicit_dims, *dimensions_in(sympy.Tuple(*equation.args))]
+    for dimension in found:
+        if dimension.is_Conditional:
+            found += [d for d in dimensions_in(dimension.guard) if d not in found]
+    return found
+
+
+def _reads(equation: Eq, scalar: Any) -> bool:
+    if equation.lhs == scalar and equation.update:
+        return True
+    guards = (d.guard for d in _dimensions(equation) if d.is_Conditional)
+    read = (equation.rhs, *equation.lhs.args, *guards)
+    return any(scalar in expr.free_symbols for expr in read)
+
+
+def _lives(scalar: Any, equations: list[Eq]) -> Iterator[list[int]]:
+    """The equations that use the scalar, cut wherever its value is wholly replaced."""
+    uses = [i for i, e in enumerate(equations) if e.lhs == scalar or _reads(e, scalar)]
+    life: list[int] = []
+    for position in uses:
+        equation, loops = equations[position], _dimensions(equations[position])
+        partial = equation.subdomain or any(d.is_Sub or d.is_Conditional for d in loops)
+        # In a time loop, an earlier equation may read this value at the next step.
+        repeats = any(d.is_Time for d in loops) and _carried_in_time(scalar, equations, uses)
+        if life and not (_reads(equation, scalar) or partial or repeats):
+            yield life
+            life = []
+        life.append(position)
+    yield life
+
+
+def _carried_in_time(scalar: Any, equations: list[Eq], uses: list[int]) -> bool:
+    timed = (equations[i] for i in uses if any(d.is_Time for d in _dimensions(equations[i])))
+    return _reads(next(timed), scalar)
+
+
+def _shared_loops(users: list[Eq]) -> list[Dimension]:
+    def loops(equation: Eq) -> list[Dimension]:
+        laid_out = [d for field in fields_in(equation) for d in field.dimensions]
+        roots = {d.root for d in _dimensions(equation) if not d.is_Time}
+        if isinstance(equation, Transfer):
+            roots.add(equation.points.point_dim)
+        ordered = dict.fromkeys(d.root for d in (*laid_out, *sorted(roots, key=str)))
+        return [d for d in ordered if d in roots]
+
+    first, *others = map(loops, users)
+    return [d for d in first if all(d in other for other in others)]
+
+
+def _element(scalar: Any, users: list[Eq], loops: list[Dimension]) -> Any:
+    sizes: dict[Dimension, int] = {}
+    for field in (field for user in users for field in fields_in(user)):
+        sizes |= zip(field.dimensions, field.shape, strict=True)
+        if field.grid:
+            sizes |= zip(field.grid.root.dimensions, field.grid.root.shape, strict=True)
+    name, dtype = f"{scalar.name}_value", getattr(scalar, "dtype", None)
+    dtype = dtype or (np.int64 if scalar.is_integer else np.float64)
+    if loops := [d for d in loops if d in sizes]:
+        return Temporary(name, None, 0, loops, [sizes[d] for d in loops], dtype)[loops]
+    return Temporary(name, None, 0, [PointDimension(f"{name}_index", 1)], [1], dtype)[0]

@@ -1,0 +1,77 @@
+"""The searches and conversions of `devito.symbolics` that equations are written with."""
+
+from typing import Any
+
+import sympy
+
+from stencilgen.dsl import checks
+from stencilgen.dsl.conditions import CondEq, CondNe
+from stencilgen.dsl.derivatives import Derivative
+from stencilgen.dsl.differentiable import Located, lift, rewrite
+from stencilgen.dsl.dimensions import Dimension
+from stencilgen.missing import stand_ins_for
+
+__all__ = [  # noqa: RUF022
+    "CondEq", "CondNe", "INT", "FLOAT", "DOUBLE", "IntDiv", "indexify", "uxreplace",
+    "retrieve_functions", "retrieve_indexed", "retrieve_derivatives", "retrieve_dimensions",
+]  # fmt: skip
+
+
+def INT(value: Any) -> Any:
+    """`value`, rounded towards zero."""
+    value = checks.expression(value, "The operand of `INT`")
+    if isinstance(value, sympy.floor | sympy.ceiling):
+        return lift(value)
+    return lift(sympy.Piecewise((sympy.floor(value), value >= 0), (sympy.ceiling(value), True)))
+
+
+def FLOAT(value: Any) -> Any:
+    """`value` itself, since a division here is a true one whatever its operands."""
+    return lift(checks.expression(value, "The operand of a cast"))
+
+
+DOUBLE = FLOAT
+
+
+def IntDiv(top: Any, bottom: Any) -> Any:
+    """The quotient, rounded towards zero as in C."""
+    return INT(checks.expression(top, "The operand of `IntDiv`") / bottom)
+
+
+def indexify(expr: Any) -> Any:
+    """`expr`, with each field written as an element of its array."""
+    return rewrite(expr, lambda node: node.indexify() if isinstance(node, Located) else None)
+
+
+def uxreplace(expr: Any, rule: dict[Any, Any]) -> Any:
+    return lift(expr.xreplace(rule))
+
+
+def _search(exprs: Any, kind: type, mode: str, deep: bool) -> Any:
+    """The nodes of a kind, as a list; or as a set if `mode` is 'unique'. `deep` enters indices."""
+    found, stack = [], list(reversed(checks.as_tuple(exprs)))
+    while stack:
+        node = stack.pop()
+        found += [node] if isinstance(node, kind) else []
+        stack += reversed(node.args) if deep or not isinstance(node, Located) else ()
+    return set(found) if mode == "unique" else found
+
+
+def retrieve_functions(exprs: Any, mode: str = "all", deep: bool = False) -> Any:
+    return _search(exprs, Located, mode, deep)
+
+
+def retrieve_indexed(exprs: Any, mode: str = "all", deep: bool = False) -> Any:
+    found = _search(exprs, Located, mode, deep)
+    return type(found)(access for access in found if access.is_Indexed)
+
+
+def retrieve_derivatives(exprs: Any, mode: str = "all", deep: bool = False) -> Any:
+    return _search(exprs, Derivative, mode, deep)
+
+
+def retrieve_dimensions(exprs: Any, mode: str = "all", deep: bool = False) -> Any:
+    return _search(exprs, Dimension, mode, deep)
+
+
+__getattr__ = stand_ins_for(__name__)

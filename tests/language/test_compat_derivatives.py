@@ -1,0 +1,147 @@
+"""Rotated, expanded and staggered derivatives, and `solve`."""
+
+import numpy as np
+import pytest
+import sympy
+from helpers import computed, field, noise, observed_order, positions, run, shifted, unit_grid
+from numpy.testing import assert_allclose
+
+import stencilgen as sg
+from stencilgen import CELL, NODE, Derivative, Eq, Grid, InvalidArgument, TimeFunction, solve
+
+GRID = unit_grid(7, 8)
+X, Y = GRID.dimensions
+VALUES = noise(GRID.shape)
+F, G = field("f", GRID, VALUES, space_order=4), field("g", GRID, VALUES**2, space_order=4)
+
+
+def at(place, expression, grid=GRID):
+    out = field("out", grid, staggered=place)
+    run(Eq(out, expression))
+    return out.data
+
+
+def test_rotated_derivative_reads_the_diagonals():
+    central = (shifted(VALUES, 1) - shifted(VALUES, -1)) / 2
+    expected = (shifted(central, 1, axis=1) + shifted(central, -1, axis=1)) / 2
+    assert_allclose(computed(F.dx45(fd_order=2), GRID), expected)
+    assert_allclose(computed(F.dx(method="RSFD", fd_order=2).T, GRID), -expected)
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("order", [2, 4])
+def test_rotated_derivative_between_nodes_and_cells_keeps_its_order(dim, order):
+    errors, sizes = [], (11, 21)
+    for n in sizes:
+        grid = Grid(shape=(n,) * dim, dtype=np.float64)
+        phase = sum((i + 1) * axis for i, axis in enumerate(positions(grid))) / 2
+        f = field("f", grid, np.exp(phase), space_order=order, staggered=NODE)
+        exact = np.exp(phase + sum(range(dim + 1)) * grid.spacing[0] / 4)
+        errors.append(np.abs(at(CELL, f.dy45, grid) / exact - 1)[(n // 2,) * dim])
+    assert observed_order([1 / (n - 1) for n in sizes], errors) == pytest.approx(order, abs=0.1)
+
+
+def test_impossible_rotated_derivative_is_refused():
+    with pytest.raises(InvalidArgument, match="first derivatives"):
+        F.dx2(method="RSFD")
+    with pytest.raises(InvalidArgument, match="every axis"):
+        at(X, F.dx45)
+
+
+def test_options_by_dimension_and_transpose():
+    assert F.dxdy(fd_order={X: 2}).fd_order == (2, 4)
+    assert F.dx2dy.deriv_order[Y] == 1
+    assert Derivative(F, X, transpose=sg.transpose) == F.dx.T
+    assert sg.first_derivative(F, X, 4, matvec=sg.transpose) == F.dx.T.evaluate
+    weights = [1, 0, -1]
+    assert_allclose(
+        computed(F.dxdy(weights=weights), GRID), computed(F.dx(w=weights).dy(w=weights), GRID)
+    )
+
+
+def test_expand_applies_the_rules_that_are_asked_for():
+    assert (2 * Y * F).dx.expand() == 2 * Y * F.dx
+    assert (2 * F + G).dx.expand(add=True) == 2 * F.dx + G.dx
+    assert F.dx.dx.expand(nest=True).evaluate == F.dx2.evaluate
+    assert F.dxl.dx.expand(nest=True) == F.dxl.dx
+    product = (F * G).dx2.expand(product_rule=True)
+    expected = F.dx2 * G + 2 * F.dx * G.dx + F * G.dx2
+    assert sympy.expand(product.evaluate - expected.evaluate) == 0
+
+
+def test_as_finite_difference_takes_any_points():
+    found = F.dx.as_finite_difference([X - X.spacing, X + 2 * X.spacing])
+    assert_allclose(computed(found, GRID), (shifted(VALUES, 2) - shifted(VALUES, -1)) / 3)
+
+
+def test_transposed_staggered_derivative_is_the_adjoint():
+    p = field("p", GRID, VALUES, space_order=4, staggered=NODE)
+    v = field("v", GRID, noise(GRID.shape, 1), space_order=4, staggered=X)
+    assert np.vdot(at(X, p.dx), v.data) == pytest.approx(np.vdot(p.data, at(NODE, v.dx.T)))
+
+
+def test_stencil_of_a_staggered_field_stays_as_written():
+    v = field("v", GRID, VALUES, space_order=2, staggered=X)
+    assert_allclose(at(NODE, v.dx(x0=X).evaluate), VALUES - shifted(VALUES, -1))
+    assert_allclose(at(NODE, v.subs(X, X + X.spacing)), shifted(VALUES, 1))
+    assert_allclose(at(NODE, v.subs(X, X - X.spacing / 2)), (VALUES + shifted(VALUES, -1)) / 2)
+
+
+def test_evaluated_equation_is_not_averaged_again():
+    v = field("v", GRID, staggered=X)
+    run(Eq(v, F.dx + F).evaluate.evaluate)
+    assert_allclose(v.data, at(X, F.dx + F))
+
+
+def test_shear_stress_is_taken_where_its_modulus_lives():
+    vx, vy, mu = (
+        field(f"f{i}", GRID, noise(GRID.shape, i), space_order=2, staggered=place)
+        for i, place in enumerate((X, Y, CELL))
+    )
+    stress = mu.data * (shifted(vx.data, 1, 1) - vx.data + shifted(vy.data, 1) - vy.data)
+    assert_allclose(at(X, (mu * (vx.dy + vy.dx)).dy), stress - shifted(stress, -1, 1))
+
+
+def test_length_over_spacing_in_an_index_is_a_count_of_points():
+    grid = Grid(shape=(5,), extent=(2,), dtype=np.float64)
+    f = field("f", grid, np.arange(5))
+    assert_allclose(computed(f[sg.floor(1.6 / grid.spacing_symbols[0])], grid), 3)
+
+
+@pytest.mark.parametrize("order, steps", [(1, 1), (2, 1), (3, 1), (4, 2), (6, 3)])
+def test_forward_is_the_latest_level_of_the_time_stencil(order, steps):
+    u = TimeFunction(name="u", grid=GRID, time_order=order)
+    t = u.time_dim
+    assert (u.forward, u.backward) == tuple(u.subs(t, t + k * t.spacing) for k in (steps, -steps))
+
+
+def test_solve_refuses_a_level_beyond_its_target():
+    u = TimeFunction(name="u", grid=GRID, time_order=2)
+    with pytest.raises(InvalidArgument, match="not known yet"):
+        solve(u.dt.dt - F, u.forward)
+    with pytest.raises(InvalidArgument, match="not known yet"):
+        solve(u.dtl - F, u.backward)
+
+
+def test_solve_lags_the_derivatives_of_a_bare_target():
+    assert sympy.expand(solve([F.dx2 + 3 * F - G], [F]) - (G - F.dx2) / 3) == 0
+    assert F not in solve((F.dx2 + 3 * F - G).evaluate, F).atoms(sg.Function)
+
+
+def test_sympy_solves_an_evaluated_equation():
+    u = TimeFunction(name="u", grid=GRID)
+    (found,) = sympy.solve(Eq(u.dt, F).evaluate, u.forward)
+    assert sympy.expand(found - u - F * u.time_dim.spacing) == 0
+
+
+def test_safe_harmonic_mean_on_a_line():
+    grid = unit_grid(5)
+    f = field("f", grid, [1, 2, 0, 4, 4], space_order=2, avg_mode="safe_harmonic")
+    assert_allclose(at(grid.dimensions[0], f, grid), [4 / 3, 4, 0, 4, 8])
+
+
+def test_staggering_in_time_averages_nothing():
+    u = TimeFunction(name="u", grid=GRID, initializer=[VALUES, 0 * VALUES])
+    v = TimeFunction(name="v", grid=GRID, staggered=GRID.stepping_dim)
+    run(Eq(v.forward, u), time_M=0)
+    assert_allclose(v.data[1], VALUES)

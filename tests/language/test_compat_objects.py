@@ -1,0 +1,186 @@
+"""The attributes, builtins and import paths that a Devito script relies on."""
+
+import importlib
+import logging
+
+import numpy as np
+import pytest
+import sympy
+from helpers import computed, field, noise, shifted, unit_grid
+from numpy.testing import assert_allclose, assert_array_equal
+
+import stencilgen as sg
+from stencilgen import Eq, Function, Operator, TimeFunction, logger, symbolics, tools
+
+GRID = unit_grid(4, 5)
+X, Y = GRID.dimensions
+VALUES = noise(GRID.shape)
+F = field("f", GRID, VALUES, space_order=2)
+
+
+def test_func_makes_a_like_field_with_fresh_data():
+    u = TimeFunction("u", GRID, 2, space_order=4, staggered=X, initializer=1)
+    v = u.forward.func(name="v", space_order=2)
+    assert (v.name, v.shape, v.space_order, v.staggered) == ("v", (3, 4, 5), 2, (0, 1, 0))
+    assert not v.data.any()
+    assert sg.VectorFunction(name="a", grid=GRID).func(name="b")[1].name == "b_y"
+
+
+def test_subclass_keeps_its_own_keywords_through_func():
+    class Filled(Function):
+        def __init_finalize__(self, *args, **options):
+            super().__init_finalize__(*args, **options)
+            if not self.alias:
+                self.data[:] = options["level"]
+
+    assert_array_equal(Filled(name="a", grid=GRID, level=3).func(name="b").data, 3)
+
+
+def test_tuples_are_indexed_by_dimension():
+    v = Function(name="v", grid=GRID, staggered=Y, halo=((1, 2), (3, 4)))
+    assert (v.halo[Y].right, v.halo.left, v.shape_with_halo) == (4, (1, 3), (7, 12))
+    assert (v.staggered[Y], v.origin[X], v.indices_ref[Y]) == (1, 0, Y + Y.spacing / 2)
+    with pytest.raises(IndexError, match="time"):
+        v.halo[GRID.time_dim]
+
+
+def test_sizes_and_types():
+    assert (F.size_global, F.size_allocated, GRID.size_map[Y].glb) == (20, 72, 5)
+    assert (F.dx * Function(name="g", grid=GRID, dtype=np.float32)).dtype is np.float64
+    part = sg.SubDimension.middle("xi", X, 1, 2)
+    assert (part.is_middle, part.ltkn.value, part.thickness.right) == (True, 1, 2)
+
+
+def test_keyword_of_another_kind_of_field_is_ignored_with_a_warning():
+    with pytest.warns(UserWarning, match="`time_order=2` has no effect on a Function"):
+        assert Function(name="f", grid=GRID, time_order=2).shape == GRID.shape
+
+
+def test_spacing_map_is_the_grids_and_a_run_uses_the_constant():
+    h = sg.Constant(name="h", value=0.5)
+    grid = sg.Grid(shape=(3,), extent=(4,), dimensions=(sg.SpaceDimension("s", spacing=h),))
+    assert grid.spacing_map == {h: 2}
+    assert_array_equal(computed(h, grid), 0.5)
+
+
+def test_arguments_know_the_geometry_that_the_kernel_does_not_need():
+    arguments = Operator(Eq(field("out", GRID), F), language="numpy").arguments()
+    assert (arguments["h_x"], arguments["o_y"]) == (1, 0)
+    with pytest.raises(KeyError):
+        arguments["dt"]
+
+
+def test_elementary_functions_and_relations_are_classes():
+    expression = sg.sin(F) + 1
+    assert isinstance(sg.sin(F), sg.sin) and isinstance(sg.Ge(F, 0), sg.Ge)
+    assert expression.has(sg.sin) and not expression.has(sg.cos)
+    assert expression.replace(sg.sin, sg.cos) == sg.cos(F) + 1
+
+
+@pytest.mark.parametrize("piecewise", [sg.Piecewise, sympy.Piecewise])
+def test_eq_serves_as_a_condition(piecewise):
+    x, y = np.indices(GRID.shape)
+    found = computed(piecewise((F, Eq(X, 2)), (5, ~Eq(1, Y)), (0, True)), GRID)
+    assert_array_equal(found, np.select([x == 2, y != 1], [VALUES, 5]))
+
+
+def test_diag_of_fields():
+    v = sg.VectorFunction(name="v", grid=GRID)
+    assert list(sg.diag(F)) == [F, 0, 0, F]
+    assert list(sg.diag(v)) == [v[0], 0, 0, v[1]]
+
+
+def test_latest_step_of_a_vector_is_that_of_its_components():
+    v = sg.VectorTimeFunction(name="v", grid=GRID)
+    v.latest_step = 5
+    assert [v.latest_step, v[0].latest_step, v[1].latest_step] == [5, 5, 5]
+
+
+def test_sum_over_some_dimensions():
+    u = TimeFunction(name="u", grid=GRID, initializer=[VALUES, 2 * VALUES])
+    assert_allclose(sg.sum(F, dims=X).data, VALUES.sum(axis=0))
+    assert_allclose(sg.sum(u, dims=GRID.time_dim).data, 3 * VALUES)
+    assert sg.sum(u, dims=(X, Y)).dimensions == (GRID.stepping_dim,)
+    assert sg.sum(F) == pytest.approx(VALUES.sum())
+    assert sg.sum([1, 2], 3) == 6
+    with pytest.raises(sg.InvalidArgument, match="summed over"):
+        sg.sum(F, dims=GRID.time_dim)
+
+
+def test_smooth_averages_along_the_last_axis():
+    out = field("out", GRID)
+    with sg.switchconfig(language="numpy"):
+        sg.smooth(out, F)
+    assert_allclose(out.data, sum(shifted(VALUES, k, axis=1) for k in range(-2, 2)) / 4)
+
+
+def test_assign_passes_arguments_on():
+    u = TimeFunction(name="u", grid=GRID)
+    sg.assign(u, GRID.time, dt=0.5, language="numpy")
+    assert_array_equal(u.data[:, 0, 0], [0, 0.5])
+
+
+def test_subs_that_would_miss_a_boundary_value_is_refused():
+    wall, other = sg.Constant(name="wall"), sg.Constant(name="other")
+    f = Function(name="f", grid=GRID, bc=sg.Dirichlet(wall))
+    with pytest.raises(sg.Unsupported, match="`wall` in the `bc` of `f`"):
+        Operator(Eq(f, 1), subs={wall: other})
+
+
+@pytest.mark.parametrize(
+    "module, name",
+    [
+        ("types", "Buffer"),
+        ("types.dimension", "SpaceDimension"),
+        ("finite_differences", "sqrt"),
+        ("finite_differences.differentiable", "Differentiable"),
+        ("builtins", "initialize_function"),
+        ("logger", "info"),
+    ],
+)
+def test_devitos_import_paths(module, name):
+    assert getattr(importlib.import_module(f"stencilgen.{module}"), name) is getattr(sg, name)
+
+
+def test_missing_name_imports_and_says_so_when_used():
+    from stencilgen.types import Array
+
+    with pytest.raises(sg.Unsupported, match="`Array`"):
+        Array(name="a")
+    with pytest.raises(sg.Unsupported, match="besselj"):
+        computed(sg.besselj(0, F), GRID)
+
+
+def test_symbolics():
+    assert_array_equal(computed(symbolics.INT(9 * (F - 1)), GRID), np.trunc(9 * (VALUES - 1)))
+    assert_array_equal(computed(symbolics.IntDiv(X - 3, 2), GRID)[:, 0], [-1, -1, 0, 0])
+    assert symbolics.retrieve_indexed(symbolics.indexify(2 * F)) == [F[X, Y]]
+    assert symbolics.retrieve_derivatives(F.dx + F, mode="unique") == {F.dx}
+
+
+def test_tools():
+    assert tools.flatten([[F, ["ab"]], 3]) == [F, "ab", 3]
+    assert (tools.as_tuple(None), tools.as_tuple(F, length=2)) == ((), (F, F))
+    assert list(tools.powerset(tools.filter_ordered([2, 1, 2]))) == [(), (2,), (1,), (2, 1)]
+
+    class Solver:
+        @tools.memoized_meth
+        def build(self, size):
+            return [size]
+
+    solver = Solver()
+    assert solver.build(1) is solver.build(1) is not Solver().build(1)
+    assert solver.build([2]) == [[2]]
+
+
+def test_logger_follows_the_level(caplog):
+    with caplog.at_level(logging.DEBUG), logger.switch_log_level("PERF"):
+        logger.perf("%d shown", 1)
+        logger.debug("hidden")
+        assert logger.is_log_enabled_for("INFO") and not logger.is_log_enabled_for("DEBUG")
+    assert caplog.messages == ["1 shown"]
+
+
+def test_vector_has_no_data_of_its_own():
+    with pytest.raises(AttributeError, match="components"):
+        _ = sg.VectorFunction(name="v", grid=GRID).data
