@@ -16,6 +16,7 @@ from stencilgen.lowering.mirrors import mirrored
 from stencilgen.lowering.overrides import Actual, actual_for, refuse_aliases
 from stencilgen.lowering.signature import Signature
 from stencilgen.lowering.tables import bind_table
+from stencilgen.lowering.temporaries import Temporary
 
 
 @dataclass
@@ -51,8 +52,15 @@ class Binding:
         }
         if not given.keys().isdisjoint(self.fields):
             refuse_aliases(self.actuals, written)
+            self._fit_temporaries()
         self.extents = Extents(self.catalogue, self.actuals, given)
         self._values: dict[Any, Any] = {}
+
+    def _fit_temporaries(self) -> None:
+        shapes = {f: own.shape for f, own in self.actuals.items() if not isinstance(f, Temporary)}
+        for formal in self.actuals.keys() - shapes.keys():
+            self.fields[formal] = formal.fitted(shapes)
+            self.actuals[formal] = actual_for(formal, self.fields[formal], True)
 
     def arguments(self) -> Arguments:
         catalogue = self.catalogue

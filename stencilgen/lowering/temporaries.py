@@ -35,9 +35,16 @@ class Prepared:
 class Temporary(Function):
     """The memory of a scalar."""
 
+    def fitted(self, shapes: dict[Any, tuple[int, ...]]) -> "Temporary":
+        """Itself, or a new one if the other fields of a run have other `shapes` than it."""
+        sizes = {d: n for f, s in shapes.items() for d, n in zip(f.dimensions, s, strict=True)}
+        shape = tuple(map(sizes.get, self.dimensions, self.shape))
+        return self if shape == self.shape else self.func(shape=shape)
+
 
 def hold_scalars(equations: list[Eq]) -> list[Prepared]:
     """The equations with their scalars, after any that set a scalar to the value it is given."""
+    equations = list(_with_inherited_loops(equations))
     held: list[Held] = [{} for _ in equations]
     opening = []
     for scalar in dict.fromkeys(e.lhs for e in equations if e.lhs.is_Symbol):
@@ -55,6 +62,21 @@ def hold_scalars(equations: list[Eq]) -> list[Prepared]:
             for position in life:
                 held[position][scalar] = element
     return [*opening, *map(Prepared, equations, held)]
+
+
+def _with_inherited_loops(equations: list[Eq]) -> Iterator[Eq]:
+    """`b = 2*a` and `total += a` name no loops, and run in those in which `a` varies."""
+    loops: dict[Any, list[Dimension]] = {}
+    for equation in equations:
+        read = [scalar for scalar in loops if scalar in equation.rhs.free_symbols]
+        inherited = [d for scalar in read if scalar != equation.lhs for d in loops[scalar]]
+        if inherited and (equation.lhs.is_Symbol or equation.update):
+            implicit = tuple(dict.fromkeys([*equation.implicit_dims, *inherited]))
+            equation = equation.func(*equation.args, implicit_dims=implicit)
+        reduces = equation.update and (inherited or fields_in(equation.rhs))
+        if equation.lhs.is_Symbol and not reduces:
+            loops[equation.lhs] = _dimensions(equation)
+        yield equation
 
 
 def _dimensions(equation: Eq) -> list[Dimension]:

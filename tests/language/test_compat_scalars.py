@@ -76,6 +76,23 @@ def test_running_sum(f, out, language):
     assert_allclose(out.data.ravel(), VALUES.cumsum())
 
 
+@BOTH
+def test_scalar_varies_with_the_scalars_that_it_is_made_of(language):
+    b, total, result = Scalar(name="b"), Scalar(name="total"), row("result", 1)
+    u = TimeFunction(name="u", grid=GRID, initializer=[VALUES, VALUES])
+    step = [Eq(A, u + 1), Eq(b, 2 * A), Eq(u.forward, b), Inc(total, b)]
+    run([Eq(total, 0), *step, Eq(result[0], total)], language, time_M=1)
+    assert_allclose(u.latest, 4 * VALUES + 6)
+    assert_allclose(result.data, (6 * VALUES + 8).sum())
+
+
+def test_scalar_follows_fields_on_another_grid(f, out):
+    grid = unit_grid(8, 3)
+    source, target = field("source", grid, noise(grid.shape)), field("target", grid)
+    run([Eq(A, f + 1), Eq(out, A * A)], f=source, out=target)
+    assert_allclose(target.data, (source.data + 1) ** 2)
+
+
 def test_integer_scalar_truncates(f, out):
     k = Symbol(name="k")
     run([Eq(k, -3 * f), Eq(out, k)])
