@@ -35,7 +35,8 @@ class Robin:
         return Robin(*map(rule, self.values))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}{self.values if type(self) is Robin else f'({self.g})'}"
+        shown = self.values if type(self) is Robin else (self.g,)
+        return f"{type(self).__name__}({', '.join(map(str, shown))})"
 
 
 class Dirichlet(Robin):
@@ -64,16 +65,12 @@ def read_boundaries(
     bc: Any, dimensions: tuple[Dimension, ...], grid: Any, name: str
 ) -> dict[Dimension, Sides]:
     """`bc=` and the grid's periodic axes, as the sides of each dimension that has any."""
-    whole = grid is not None and grid.root is grid
-    wrapped = (
-        [d for d, wraps in zip(grid.dimensions, grid.periodic, strict=True) if wraps]
-        if whole
-        else []
-    )
-    found: dict[Dimension, Sides] = {d: (Periodic(),) * 2 for d in wrapped if d in dimensions}
+    flags = () if grid is None else zip(grid.root.dimensions, grid.root.periodic, strict=True)
+    wrapped = [d for d, wraps in flags if wraps and d in dimensions]
+    found: dict[Dimension, Sides] = dict.fromkeys(wrapped, (Periodic(), Periodic()))
     if bc is None:
         return found
-    if not whole:
+    if grid is None or grid.root is not grid:
         raise InvalidArgument(f"`{name}` can have a `bc` only if it lives on a whole Grid.")
     axes = [d for d in dimensions if d in grid.dimensions]
     if isinstance(bc, Robin):
@@ -89,14 +86,18 @@ def read_boundaries(
             )
         if dimension in wrapped:
             raise InvalidArgument(
-                f"`{name}` has a `bc` along `{dimension}`, which is periodic and so has no boundary. "
-                "Give a dict with only the other dimensions."
+                f"`{name}` has a `bc` along `{dimension}`, which is periodic and so has no "
+                "boundary. Give a dict with only the other dimensions."
             )
-        sides = tuple(given) if isinstance(given, tuple | list) else (given, given)
-        if len(sides) != 2 or not all(isinstance(side, Robin | None) for side in sides):
-            raise InvalidType(
-                f"The `bc` of `{name}` along `{dimension}` must be a Dirichlet, Neumann or Robin "
-                f"condition, or a (low, high) pair of those or None, not {given!r}."
-            )
-        found[dimension] = sides
+        found[dimension] = _sides(given, f"The `bc` of `{name}` along `{dimension}`")
     return found
+
+
+def _sides(given: Any, what: str) -> Sides:
+    sides = tuple(given) if isinstance(given, tuple | list) else (given, given)
+    if len(sides) != 2 or not all(isinstance(side, Robin | None) for side in sides):
+        raise InvalidType(
+            f"{what} must be a Dirichlet, Neumann or Robin condition, or a (low, high) pair of "
+            f"those or None, not {given!r}."
+        )
+    return sides

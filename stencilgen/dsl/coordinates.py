@@ -15,6 +15,7 @@ class Coordinate(Differentiable):
     is_commutative = True
     is_number = False
     is_real = True
+    is_symbol = _diff_wrt = True  # So that sympy can differentiate a formula by it exactly.
     dimension: Dimension
 
     def __new__(cls, dimension: Dimension, index: Any) -> Self:
