@@ -9,9 +9,11 @@ from sympy import Rational
 from stencilgen.dsl import checks
 from stencilgen.dsl.boundaries import Robin
 from stencilgen.dsl.derivatives import Derivative, moved
-from stencilgen.dsl.differentiable import Located, nodes, rewrite
+from stencilgen.dsl.differentiable import Located, fields_in, nodes, rewrite
+from stencilgen.dsl.dimensions import dimensions_in
 from stencilgen.dsl.equations import Eq, Equations, component_pairs
 from stencilgen.dsl.fields import Buffer, TimeFunction
+from stencilgen.dsl.subdomains import Region
 from stencilgen.exceptions import InvalidArgument, InvalidType
 
 _HALF, _THIRD, _QUARTER = Rational(1, 2), Rational(1, 3), Rational(1, 4)
@@ -27,16 +29,27 @@ _SCHEMES = {
         ((_THIRD, 2 * _THIRD, _THIRD), _THIRD / 2, 1),
     ],
 }
+_INHERITED = ("grid", "dimensions", "dtype", "space_order", "staggered", "avg_mode", "interp_order")
 
 
-def runge_kutta(system: Mapping[Any, Any], order: int = 4) -> Equations:
+class StageFunction(TimeFunction):
+    """Holds one stage of the field `stepped`."""
+
+    stepped: TimeFunction
+
+
+def runge_kutta(
+    system: Mapping[Any, Any], order: int = 4, subdomain: Region | None = None
+) -> Equations:
     """The equations of one time step of `{u: du/dt, ...}`, whose keys may be vectors or tensors.
 
     Orders 2 and 3 are the strong-stability-preserving schemes, and 4 is the classical one. Each
-    stage has the boundary conditions of its field, at the stage's own time.
+    stage has the boundary conditions of its field, at the stage's own time. Outside `subdomain`,
+    a stage has the values that its field has at the start of the step.
     """
+    order = checks.whole(order, "The `order` of `runge_kutta`")
     if order not in _SCHEMES:
-        raise InvalidArgument(f"The `order` of `runge_kutta` is 2, 3 or 4, not {order!r}.")
+        raise InvalidArgument(f"The `order` of `runge_kutta` is 2, 3 or 4, not {order}.")
     rates = _rates(system)
     equations = Equations()
     stages: list[dict[Any, Any]] = []
@@ -46,11 +59,10 @@ def runge_kutta(system: Mapping[Any, Any], order: int = 4) -> Equations:
         targets = {u: u.forward if last else _stage_field(u, number) for u in rates}
         for u, rate in rates.items():
             # Differences are kept whole: weights that sum to 1 only nearly would bias every step.
-            earlier = (
-                w * sympy.UnevaluatedExpr(s[u] - u) for w, s in zip(weights, stages, strict=False)
-            )
+            differences = (sympy.UnevaluatedExpr(stage[u] - u) for stage in stages)
+            earlier = sympy.Add(*(w * d for w, d in zip(weights, differences, strict=False)))
             change = factor * u.time_dim.spacing * _at_stage(rate, u, *previous)
-            equations.append(Eq(targets[u], u + sympy.Add(*earlier) + change))
+            equations.append(Eq(targets[u], u + earlier + change, subdomain))
             if not last:
                 targets[u].boundaries = _stage_boundaries(u, targets, fraction)
         stages.append(targets)
@@ -59,71 +71,72 @@ def runge_kutta(system: Mapping[Any, Any], order: int = 4) -> Equations:
 
 
 def _rates(system: Mapping[Any, Any]) -> dict[TimeFunction, Any]:
-    if not isinstance(system, Mapping):
+    if not isinstance(system, Mapping) or not system:
         raise InvalidType("`runge_kutta` takes a dict from each field to its time derivative.")
-    rates = {}
+    what, rates = "Each key and value of the system", {}
     for key, value in system.items():
-        sides = (
-            checks.expression(side, "Each key and value of the system") for side in (key, value)
-        )
-        for u, rate in component_pairs(*sides):
-            if not isinstance(u, TimeFunction) or u != u.function:
-                raise InvalidType(
-                    f"`runge_kutta` steps TimeFunctions, and `{u}` is not one as such."
-                )
+        for u, rate in component_pairs(*(checks.expression(side, what) for side in (key, value))):
+            _check_field(u)
+            if u in rates:
+                raise InvalidArgument(f"`{u.name}` has two rates in the system. Give it one.")
             rates[u] = rate
     for u, rate in rates.items():
         for node in nodes(rate):
-            timed = isinstance(node, Derivative) and any(d.is_Time for d in node.dims)
-            if isinstance(node, Located) and node.function in rates:
-                position = node.function.dimensions.index(node.function.time_dim)
-                timed = getattr(node.cells[position], "axis", None) != node.function.time_dim.axis
-            if timed:
+            if _is_of_another_level(node, rates):
                 raise InvalidArgument(
-                    f"The rate of `{u.name}` holds `{node}`, of another time level. Write the system in "
-                    "first-order form, with rates that depend on the present level only."
+                    f"The rate of `{u.name}` holds `{node}`, of another time level. Write the "
+                    "system in first-order form, with rates that depend on the present level only."
                 )
     return rates
 
 
-def _stage_field(u: TimeFunction, number: int) -> TimeFunction:
-    dimensions = tuple(u.grid.stepping_dim if d.is_Time else d for d in u.dimensions)
-    return TimeFunction(
-        name=f"{u.name}_stage{number}",
-        grid=u.grid,
-        dimensions=dimensions,
-        shape=tuple(1 if d.is_Time else n for d, n in zip(dimensions, u.shape, strict=True)),
-        save=Buffer(1),
-        **{
-            key: getattr(u, key)
-            for key in ("dtype", "space_order", "staggered", "avg_mode", "interp_order")
-        },
-    )
+def _check_field(u: Any) -> None:
+    if not isinstance(u, TimeFunction) or u != u.function:
+        raise InvalidType(f"`runge_kutta` steps TimeFunctions, and `{u}` is not one as such.")
+    if u.time_dim.is_Conditional:
+        raise InvalidArgument(
+            f"`{u.name}` keeps only some steps, so `runge_kutta` cannot step it. "
+            "Step another field, and copy that into it."
+        )
+
+
+def _is_of_another_level(node: Any, rates: dict[TimeFunction, Any]) -> bool:
+    if isinstance(node, Located) and node.function in rates:
+        time = node.function.time_dim
+        index = node.cells[node.function.dimensions.index(time)]
+        return bool(getattr(index, "axis", None) != time.axis)
+    in_time = isinstance(node, Derivative) and any(d.is_Time for d in node.dims)
+    return in_time and not rates.keys().isdisjoint(fields_in(node))
+
+
+def _stage_field(u: TimeFunction, number: int) -> StageFunction:
+    shape = tuple(1 if d.is_Time else n for d, n in zip(u.dimensions, u.shape, strict=True))
+    inherited = {key: getattr(u, key) for key in _INHERITED}
+    stage = StageFunction(f"{u.name}_stage{number}", shape=shape, save=Buffer(1), **inherited)
+    stage.stepped = u
+    return stage
 
 
 def _stage_boundaries(u: TimeFunction, stage: dict[Any, Any], fraction: Any) -> dict[Any, Any]:
-    return {
-        dimension: tuple(
-            side.mapped(lambda value: _at_stage(value, u, stage, fraction))
-            if isinstance(side, Robin)
-            else side
-            for side in sides
-        )
-        for dimension, sides in u.boundaries.items()
-    }
+    def later(side: Any) -> Any:
+        if not isinstance(side, Robin):
+            return side
+        return side.mapped(lambda value: _at_stage(value, u, stage, fraction))
+
+    return {dimension: tuple(map(later, sides)) for dimension, sides in u.boundaries.items()}
 
 
 def _at_stage(expr: Any, u: TimeFunction, stage: dict[Any, Any], fraction: Any) -> Any:
     """`expr` with the stage's fields, and with time and saved fields a fraction of a step on."""
 
     def rule(node: Any) -> Any:
-        if isinstance(node, Located) and node.function in stage:
+        if not isinstance(node, Located):
+            return moved(node, u.time_dim, fraction) if getattr(node, "is_Time", False) else None
+        if node.function in stage:
             field = stage[node.function]
             return field[node.args] if node.is_Indexed else field.func(*node.args)
-        if isinstance(node, Located) and node.function.ring:
-            return node  # Its next level is not known yet.
-        if isinstance(node, Located) or getattr(node, "is_Time", False):
-            return moved(node, u.time_dim, fraction)
-        return None
+        if node.function.ring or not any(d.is_Time for d in dimensions_in(node)):
+            return node  # The next level of a ring is not known yet.
+        return (1 - fraction) * node + fraction * moved(node, u.time_dim, 1)
 
     return rewrite(expr, rule)

@@ -6,35 +6,45 @@ boundary are set before they are read and after they are written.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
+from stencilgen.dsl.boundaries import Robin
+from stencilgen.dsl.differentiable import fields_in
 from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.ir.algebra import apply
-from stencilgen.ir.expr import Array, Expr, Parameter, Stencil, walk
-from stencilgen.ir.nodes import Body, Expression, Iteration, Node, Order, Sweep
+from stencilgen.ir.expr import Expr, Op, Parameter
+from stencilgen.ir.nodes import Axis, Body, Iteration, Node, Order, Sweep
 from stencilgen.ir.regions import Region, Span, reads, writes
 from stencilgen.ir.traversal import arrays_in, arrays_written, find, symbols_in
 from stencilgen.lowering.catalogue import Catalogue
-from stencilgen.lowering.ghosts import Depths, Level, free_range, ghost_sweeps, held_sweeps
+from stencilgen.lowering.coefficients import note_coefficients
+from stencilgen.lowering.faces import faces_of
+from stencilgen.lowering.ghosts import Level, ghost_sweeps, held_sweeps
+from stencilgen.lowering.reach import Depths, deepest, depths_of
+from stencilgen.lowering.surroundings import with_surroundings
+from stencilgen.lowering.values import Translator
+from stencilgen.lowering.wrapping import with_wrapped_writes
 
 
 def apply_boundaries(body: Body, catalogue: Catalogue) -> Body:
+    body = with_surroundings(body, catalogue)
     if not any(field.boundaries for field in catalogue.arrays):
         return body
-    _note_coefficients(body, catalogue)
     result: list[Node] = []
     outside = _Placer(catalogue, None)
-    for node in body:
+    for node in with_wrapped_writes(body, catalogue):
         if isinstance(node, Sweep):
             result += outside.around(node)
         elif isinstance(node, Iteration):
             result += [*outside.finish(), *_around_loop(node, catalogue)]
             outside = _Placer(catalogue, None)
-    return (*result, *outside.finish())
+    result += outside.finish()
+    note_coefficients(tuple(result), catalogue)
+    return tuple(result)
 
 
 def _around_loop(loop: Iteration, catalogue: Catalogue) -> list[Node]:
+    """The loop with its boundaries, of which those that never change are set once, before it."""
     placer, sweeps = _Placer(catalogue, loop.index), find(Sweep, loop.body)
     body = [new for sweep in sweeps for new in placer.around(sweep)] + placer.finish()
     written = arrays_written(sweeps)
@@ -42,148 +52,112 @@ def _around_loop(loop: Iteration, catalogue: Catalogue) -> list[Node]:
     def changes(sweep: Sweep) -> bool:
         return loop.index in symbols_in([sweep]) or not written.isdisjoint(arrays_in([sweep]))
 
-    while more := arrays_written(filter(changes, body)) - written:
+    while more := arrays_written([sweep for sweep in body if changes(sweep)]) - written:
         written |= more
-    return [*(s for s in body if not changes(s)), replace(loop, body=tuple(filter(changes, body)))]
+    once = [sweep for sweep in body if not changes(sweep)]
+    return [*once, replace(loop, body=tuple(sweep for sweep in body if changes(sweep)))]
 
 
-@dataclass
 class _Placer:
     """Goes through a run of sweeps, and knows which levels are fit to be read."""
 
-    catalogue: Catalogue
-    time: Expr | None
-
-    def __post_init__(self) -> None:
+    def __init__(self, catalogue: Catalogue, time: Expr | None) -> None:
+        self.catalogue, self.time = catalogue, time
         self.held: set[Level] = set()
-        self.filled: dict[Level, Depths] = {}
+        self.filled: dict[Level, list[Depths]] = {}  # The reads that the halo is ready for.
         self.written: dict[Level, None] = {}
 
     def around(self, sweep: Sweep) -> list[Sweep]:
+        """The sweep, after those that prepare what it reads."""
         targets = [level for region in writes(sweep) for level in self._levels(region, sweep)]
+        before: list[Sweep] = []
+        for level, needs in self._needs(sweep).items():
+            # A field's own update of a boundary point is about to be replaced anyway.
+            own = any(level.field is target.field for target in targets)
+            if any(needs) or sweep.points or not own:
+                before += self._prepare(level, needs)
+        changed = {self.catalogue.fields[array] for array in arrays_written([sweep])}
+        for level in [*self.held]:
+            if not changed.isdisjoint(_ingredients(level.field)):
+                self.held.remove(level)
+                self.filled.pop(level, None)
+        self.written |= dict.fromkeys(targets)
+        return [*before, self._sparing_boundary(sweep)]
+
+    def finish(self) -> list[Sweep]:
+        return [sweep for level in self.written for sweep in self._prepare(level, [])]
+
+    def _prepare(self, level: Level, needs: list[Depths]) -> list[Sweep]:
+        sweeps = [] if level in self.held else held_sweeps(level, self.catalogue)
+        self.held.add(level)
+        ready = self.filled.setdefault(level, [])
+        if missing := [need for need in needs if not _is_covered(need, ready)]:
+            depths = deepest(missing)
+            corners = any(len({position for position, _ in need}) > 1 for need in missing)
+            sweeps += ghost_sweeps(level, depths, corners, self.catalogue)
+            ready += [depths] if corners else missing
+        # Boundary values may be made of fields that have boundaries of their own.
+        sources = (item for sweep in sweeps for item in self._needs(sweep).items())
+        others = [(source, its) for source, its in sources if source.field is not level.field]
+        return [sweep for source, its in others for sweep in self._prepare(source, its)] + sweeps
+
+    def _needs(self, sweep: Sweep) -> dict[Level, list[Depths]]:
         needs: dict[Level, list[Depths]] = {}
         for region in reads(sweep):
             for level in self._levels(region, sweep):
-                needs.setdefault(level, []).append(self._depths(region, sweep))
-        before: list[Sweep] = []
-        for level, each in needs.items():
-            depths = _deepest(each)
-            # A field's own update of a boundary point is about to be replaced anyway.
-            if (
-                depths
-                or any(level.field is not target.field for target in targets)
-                or not targets
-                or sweep.points
-            ):
-                before += self._hold(level)
-            if depths and _deepest([depths, self.filled.get(level, {})]) != self.filled.get(level):
-                corners = any(len(one) > 1 for one in each)
-                before += ghost_sweeps(level, depths, corners, self.catalogue)
-                self.filled[level] = depths if corners or len(depths) == 1 else {}
-        stale = arrays_written([sweep])
-        self.held = {level for level in self.held if not self._uses(level) & stale}
-        self.filled = {
-            level: d for level, d in self.filled.items() if not self._uses(level) & stale
-        }
-        self.written |= dict.fromkeys(targets)
-        return [*before, self._sparing_boundary(sweep, targets)]
-
-    def finish(self) -> list[Sweep]:
-        return [sweep for level in self.written for sweep in self._hold(level)]
-
-    def _hold(self, level: Level) -> list[Sweep]:
-        sweeps = [] if level in self.held else held_sweeps(level, self.catalogue)
-        self.held.add(level)
-        return sweeps
-
-    def _uses(self, level: Level) -> set[Array]:
-        return {self.catalogue.array(field) for field in (level.field, *level.sources)}
+                needs.setdefault(level, []).append(depths_of(region, sweep, self.catalogue))
+        return needs
 
     def _levels(self, region: Region, sweep: Sweep) -> Iterator[Level]:
+        """Those that a region touches, if its field has boundaries."""
         field = self.catalogue.fields.get(region.array)
-        if field is not None and field.boundaries:
-            spans = [s for s, d in zip(region.spans, field.dimensions, strict=True) if d.is_Time]
-            guard = sweep.guard
-            tests = guard.args if guard and getattr(guard, "name", "") == "and" else [guard]
-            timed = [
-                t
-                for t in tests
-                if t
-                and not t.arrays
-                and all(s is self.time or isinstance(s, Parameter) for s in t.symbols)
-            ]
-            for offset in range(spans[0].low, spans[0].high + 1) if spans else [0]:
-                # A level that is not the step plus a constant may exist only under the guard.
-                base = spans[0].base if spans else None
-                guarded = tuple(timed) if spans and not field.ring else ()
-                yield Level(
-                    field, Span(base, offset, offset) if spans else None, guarded, self.time
-                )
+        if field is None or not field.boundaries:
+            return
+        spans = [span for span, d in zip(region.spans, field.dimensions, strict=True) if d.is_Time]
+        if not spans:
+            yield Level(field, None, (), self.time)
+            return
+        # A level of a saved field may exist only at the steps where the sweep runs.
+        tests = () if field.ring else self._tests_of_time(sweep.guard)
+        for offset in range(spans[0].low, spans[0].high + 1):
+            yield Level(field, Span(spans[0].base, offset, offset), tests, self.time)
 
-    def _depths(self, region: Region, sweep: Sweep) -> Depths:
-        """How far beyond each end of each bounded axis a region may reach."""
-        field = self.catalogue.fields[region.array]
-        radius = self.catalogue.radius_of(sweep)
-        found = {}
-        for position, (span, d) in enumerate(zip(region.spans, field.dimensions, strict=True)):
-            if d in field.boundaries:
-                if span.base is self.catalogue.index(d):
-                    found[position] = (max(radius - span.low, 0), max(span.high + radius, 0))
-                else:
-                    found[position] = field.halo[position]
-        return {position: depth for position, depth in found.items() if any(depth)}
+    def _tests_of_time(self, guard: Expr | None) -> tuple[Expr, ...]:
+        """The parts of a guard that are the same at every point."""
 
-    def _sparing_boundary(self, sweep: Sweep, targets: list[Level]) -> Sweep:
+        def is_uniform(test: Expr) -> bool:
+            indices = {symbol for symbol in test.symbols if not isinstance(symbol, Parameter)}
+            return not test.arrays and indices <= {self.time}
+
+        tests = guard.args if isinstance(guard, Op) and guard.name == "and" else [guard]
+        return tuple(test for test in tests if test and is_uniform(test))
+
+    def _sparing_boundary(self, sweep: Sweep) -> Sweep:
         """A recurrence would read the boundary points that it has overwritten, so skip them."""
-        axes = list(sweep.axes)
-        for i, axis in enumerate(axes):
-            for target in targets if axis.order is not Order.FREE and not sweep.points else ():
-                for span, d in zip(writes(sweep)[0].spans, target.field.dimensions, strict=True):
-                    if span == Span(axis.index, 0, 0) and d in target.field.boundaries:
-                        first, last = free_range(target.field, d, self.catalogue)
-                        axes[i] = replace(
-                            axis,
-                            first=apply("max", axis.first, first),
-                            last=apply("min", axis.last, last),
-                        )
+        if sweep.points:
+            return sweep
+        axes = (a if a.order is Order.FREE else self._narrowed(a, sweep) for a in sweep.axes)
         return replace(sweep, axes=tuple(axes))
 
-
-def _deepest(each: list[Depths]) -> Depths:
-    found: dict[int, Any] = {}
-    for depths in each:
-        for position, sides in depths.items():
-            found[position] = tuple(map(max, found.get(position, sides), sides))
-    return dict(sorted(found.items()))
-
-
-def _note_coefficients(body: Body, catalogue: Catalogue) -> None:
-    """Find the unchanging fields that are differentiated along with one that is mirrored."""
-    written = arrays_written(body)
-    for stencil in (
-        n for n in walk(s.value for s in find(Expression, body)) if isinstance(n, Stencil)
-    ):
-        fields = [catalogue.fields[a] for a in stencil.operand.arrays if a in catalogue.fields]
-        dimension = catalogue.dimensions[stencil.axis]
-        for side in (0, 1):
-            bounded = [f for f in fields if f.boundaries.get(dimension, (None, None))[side]]
-            for field in (
-                f for f in fields if bounded and f not in bounded and dimension in f.dimensions
-            ):
-                if catalogue.arrays[field] not in written:
-                    _note_mirror(field, dimension, side, body, catalogue)
+    def _narrowed(self, axis: Axis, sweep: Sweep) -> Axis:
+        (target,) = writes(sweep)
+        for face in faces_of(self.catalogue.fields[target.array]):
+            span = target.spans[face.position]
+            if face.is_fixed and span.base is axis.index:
+                inside = Translator(self.catalogue, [])(face.edge - face.outward - span.low)
+                if face.side:
+                    axis = replace(axis, last=apply("min", axis.last, inside))
+                else:
+                    axis = replace(axis, first=apply("max", axis.first, inside))
+        return axis
 
 
-def _note_mirror(
-    field: DiscreteFunction, dimension: Any, side: int, body: Body, catalogue: Catalogue
-) -> None:
-    position = field.dimensions.index(dimension)
-    regions = (
-        r for sweep in find(Sweep, body) for r in reads(sweep) if r.array is catalogue.arrays[field]
-    )
-    depth = max(
-        max(-r.spans[position].low, r.spans[position].high)
-        for r in regions
-        if r.spans[position].base
-    )
-    catalogue.mirrored.setdefault(field, {})[position, side] = depth
+def _is_covered(need: Depths, ready: list[Depths]) -> bool:
+    return not need or any(deepest([need, depths]) == depths for depths in ready)
+
+
+def _ingredients(field: DiscreteFunction) -> set[DiscreteFunction]:
+    """A field, and all that its boundary values are made of."""
+    rules = (face.rule for face in faces_of(field) if isinstance(face.rule, Robin))
+    sources = {source for rule in rules for value in rule.values for source in fields_in(value)}
+    return {field}.union(*map(_ingredients, sources))

@@ -1,0 +1,106 @@
+"""Finds the fields that are read across the boundary of another, and have no `bc` there."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from stencilgen.dsl.boundaries import Periodic
+from stencilgen.dsl.runge_kutta import StageFunction
+from stencilgen.exceptions import warn
+from stencilgen.ir.algebra import split_offset
+from stencilgen.ir.expr import Array, Expr, Op, Stencil, walk
+from stencilgen.ir.nodes import Body, Expression, Sweep
+from stencilgen.ir.regions import reads, regions_read
+from stencilgen.ir.traversal import arrays_written, find
+from stencilgen.lowering.catalogue import Catalogue
+from stencilgen.lowering.faces import Face, faces_of
+from stencilgen.lowering.mirrors import Continuation, Extension
+from stencilgen.lowering.reach import deepest, depths_of
+
+
+def note_coefficients(body: Body, catalogue: Catalogue) -> None:
+    """Have those that never change continued into their halo, and warn of the others."""
+    written, sweeps = arrays_written(body), find(Sweep, body)
+    wanted: dict[Face, Continuation] = {}
+    messages: dict[str, None] = {}
+    for sweep in (sweep for sweep in sweeps if not sweep.fills_halo):
+        for face, bounded, node in _pairs(sweep, catalogue):
+            if catalogue.arrays[face.field] not in written:
+                wanted[face] = max(_continuation(bounded), wanted.get(face, Continuation.EVEN))
+            elif isinstance(node, Stencil) and _crosses(sweep, face, catalogue):
+                messages[_lacks_boundary(face, bounded)] = None
+    for face, continuation in wanted.items():
+        array = catalogue.arrays[face.field]
+        regions = ((r, sweep) for sweep in sweeps for r in reads(sweep) if r.array is array)
+        depths = deepest(depths_of(region, sweep, catalogue) for region, sweep in regions)
+        ends: dict[tuple[int, int], Any] = catalogue.mirrored.setdefault(face.field, {})
+        end = (face.position, face.side)
+        ends[end] = Extension(depths.get(end, 0), continuation)
+    for message in messages:
+        warn(message)
+
+
+def _pairs(sweep: Sweep, catalogue: Catalogue) -> Iterator[tuple[Face, Face, Expr]]:
+    """A face without a condition, the same face of a field with one, and the node of both."""
+    regions = [region for region in reads(sweep) if region.array in catalogue.fields]
+    passed = {
+        Face(catalogue.fields[region.array], position, side)
+        for region in regions
+        for position, _ in depths_of(region, sweep, catalogue)
+        for side in (0, 1)
+    }
+    bare = [face for face in passed if face.rule is None]
+    for node in walk(s.value for s in find(Expression, sweep.body)) if bare else ():
+        for face in bare:
+            fields = (catalogue.fields.get(array) for array in _partners(face, node, catalogue))
+            for other in (f for field in fields if field is not None for f in faces_of(field)):
+                if other.rule and (other.dimension, other.side) == (face.dimension, face.side):
+                    yield face, other, node
+
+
+def _partners(face: Face, node: Expr, catalogue: Catalogue) -> frozenset[Array]:
+    """What a node differentiates along with a field, or multiplies by that field's neighbours."""
+    array, index = catalogue.arrays[face.field], catalogue.index(face.dimension)
+
+    def reads_neighbours(factor: Expr) -> bool:
+        spans = (r.spans[face.position] for r in regions_read([factor]) if r.array is array)
+        return any(span.base is index and (span.low or span.high) for span in spans)
+
+    if isinstance(node, Stencil) and node.axis is index and array in node.operand.arrays:
+        return node.operand.arrays
+    if isinstance(node, Op) and node.name in ("mul", "div"):
+        own = [factor for factor in node.args if array in factor.arrays]
+        if any(map(reads_neighbours, own)):
+            return frozenset().union(*(factor.arrays for factor in node.args if factor not in own))
+    return frozenset()
+
+
+def _continuation(bounded: Face) -> Continuation:
+    rule = bounded.rule
+    if isinstance(rule, Periodic):
+        return Continuation.WRAPPED
+    insulated = rule.a.is_zero and rule.g.is_zero
+    # A flux through the wall is scaled by the coefficient on it, which a mirror gets to O(h) only.
+    return Continuation.EVEN if bounded.gives_value or insulated else Continuation.SLOPED
+
+
+def _crosses(sweep: Sweep, face: Face, catalogue: Catalogue) -> bool:
+    """Whether a sweep comes near enough to a face to read past it."""
+    dimension, array = face.dimension, catalogue.arrays[face.field]
+    depths = deepest(depths_of(r, sweep, catalogue) for r in reads(sweep) if r.array is array)
+    axis = next(axis for axis in sweep.axes if axis.index is catalogue.index(dimension))
+    base, offset = split_offset((axis.first, axis.last)[face.side])
+    ends = [catalogue.parameters.get(s) for s in (dimension.symbolic_min, dimension.symbolic_max)]
+    if base is not None and base is ends[1 - face.side]:
+        return False
+    gap = -face.outward * offset if base is ends[face.side] else 0
+    return depths.get((face.position, face.side), 0) > gap
+
+
+def _lacks_boundary(face: Face, bounded: Face) -> str:
+    fields = (face.field, bounded.field)
+    name, other = (f.stepped.name if isinstance(f, StageFunction) else f.name for f in fields)
+    return (
+        f"`{name}` is differentiated along with `{other}` across its boundary along "
+        f"`{face.dimension}`, but has none there itself, so its halo is read as it stands. "
+        "A field that the Operator writes needs its own `bc`, or a periodic `grid`."
+    )

@@ -1,0 +1,71 @@
+"""Gives a Runge-Kutta stage the values of its field wherever the stage is not computed.
+
+That is in a halo which the user fills, and outside a subdomain or the bounds of a run.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencilgen.dsl.runge_kutta import StageFunction
+from stencilgen.exceptions import InvalidOperator
+from stencilgen.ir.algebra import add
+from stencilgen.ir.expr import Access, Array
+from stencilgen.ir.nodes import Axis, Body, Expression, Node, Sweep
+from stencilgen.ir.regions import reads
+from stencilgen.ir.traversal import find, transform
+from stencilgen.lowering.catalogue import Catalogue
+from stencilgen.lowering.faces import faces_of
+from stencilgen.lowering.reach import Depths, deepest, depths_of
+from stencilgen.lowering.values import Translator
+
+
+def with_surroundings(body: Body, catalogue: Catalogue) -> Body:
+    stages = {a: f for a, f in catalogue.fields.items() if isinstance(f, StageFunction)}
+    if not stages:
+        return body
+    for stage in stages.values():
+        if stage.stepped not in catalogue.arrays:
+            raise InvalidOperator(
+                f"`{stage.name}` is a stage of `{stage.stepped.name}`, which the equations no "
+                "longer hold. Call `runge_kutta` on the field that has replaced it."
+            )
+    regions = [(region, sweep) for sweep in find(Sweep, body) for region in reads(sweep)]
+
+    def reach(array: Array) -> Depths:
+        return deepest(depths_of(r, sweep, catalogue) for r, sweep in regions if r.array is array)
+
+    def surrounded(sweep: Sweep) -> list[Node]:
+        target = find(Expression, sweep.body)[0].target
+        # Only before the first write: a later box of a SubDomainSet lies in what is copied.
+        if not isinstance(target, Access) or (stage := stages.pop(target.array, None)) is None:
+            return [sweep]
+        copy = Expression(target, Access(catalogue.array(stage.stepped), target.indices))
+        label = f"surround_{stage.name}"
+        comment = f"Gives {stage.name} the values of {stage.stepped.name} around it."
+        boxes = _boxes_around(sweep, stage, reach(target.array), catalogue)
+        copies = (Sweep(label, box, (copy,), comment=comment, fills_halo=True) for box in boxes)
+        return [*copies, sweep]
+
+    return transform(body, Sweep, surrounded)
+
+
+def _boxes_around(
+    sweep: Sweep, stage: StageFunction, depths: Depths, catalogue: Catalogue
+) -> Iterator[tuple[Axis, ...]]:
+    """Boxes that cover all that is read of a stage, and that neither `sweep` nor a `bc` sets."""
+    translate, computed = Translator(catalogue, []), {axis.index: axis for axis in sweep.axes}
+    whole = dict(computed)
+    for face in faces_of(stage):
+        index = catalogue.index(face.dimension)
+        halo = depths.get((face.position, face.side), 0) if face.rule is None else 0
+        end = translate(face.edge + face.outward * halo)
+        axis = whole[index]
+        whole[index] = replace(axis, last=end) if face.side else replace(axis, first=end)
+    if depths and sweep.guard:
+        yield tuple(whole.values())
+        return
+    for position in sorted({position for position, _ in depths}):
+        index = catalogue.index(stage.dimensions[position])
+        below = replace(whole[index], last=add(computed[index].first, -1))
+        above = replace(whole[index], first=add(computed[index].last, 1))
+        yield from (tuple((whole | {index: slab}).values()) for slab in (below, above))

@@ -1,0 +1,28 @@
+"""Brings a write that passes the end of a periodic axis round to its other end."""
+
+from dataclasses import replace
+
+from stencilgen.dsl.boundaries import Periodic
+from stencilgen.ir.algebra import apply, split_offset
+from stencilgen.ir.expr import Access
+from stencilgen.ir.nodes import Body, Expression, Node
+from stencilgen.ir.traversal import transform
+from stencilgen.lowering.catalogue import Catalogue
+from stencilgen.lowering.faces import faces_of
+
+
+def with_wrapped_writes(body: Body, catalogue: Catalogue) -> Body:
+    def wrapped(statement: Expression) -> list[Node]:
+        target = statement.target
+        assert isinstance(target, Access)
+        indices = list(target.indices)
+        for face in faces_of(catalogue.fields[target.array]):
+            if face.side or not isinstance(face.rule, Periodic):
+                continue
+            base, offset = split_offset(indices[face.position])
+            if offset and base is catalogue.index(face.dimension):
+                size = catalogue.parameter(face.dimension.symbolic_size)
+                indices[face.position] = apply("mod", indices[face.position], size)
+        return [replace(statement, target=Access(target.array, tuple(indices)))]
+
+    return transform(body, Expression, wrapped)
