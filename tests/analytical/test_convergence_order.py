@@ -17,14 +17,15 @@ def wavenumbers(order):
     return np.array([16, 13]) / (64 if order <= 8 else 32)
 
 
-def check_order(order, errors):
+def check_order(report, order, errors):
     # The error is of the form sin(kh/2)^order, whose slope is this much below the order.
     kh = wavenumbers(order)
+    report(order=observed_order(kh, errors), error=errors[-1])
     assert order * (1 - kh[0] ** 2 / 10) - 0.02 < observed_order(kh, errors) < order + 0.02
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_first_and_second_derivatives(order):
+def test_first_and_second_derivatives(order, report):
     grid = unit_grid(64)
     f = Function(name="f", grid=grid, space_order=order)
     first, second = [], []
@@ -34,12 +35,12 @@ def test_first_and_second_derivatives(order):
         dx, dx2 = computed_together([f.dxc, f.dx2], grid, "openmp", h_x=h)
         first.append(relative_error(dx, np.cos(x)))
         second.append(relative_error(dx2, -np.sin(x)))
-    check_order(order, first)
-    check_order(order, second)
+    check_order(report, order, first)
+    check_order(report, order, second)
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_wave_equation(order):
+def test_wave_equation(order, report):
     """Against the solution that is exact in space and discrete in time, away from the ends."""
     steps, dt = 40, 0.1
     margin = steps * order // 2
@@ -53,4 +54,4 @@ def test_wave_equation(order):
         op(time_M=steps - 1, dt=dt, h_x=h)
         exact = mode * np.cos(steps * turn)
         errors.append(relative_error(u.data[steps % 3, margin:-margin], exact[margin:-margin]))
-    check_order(order, errors)
+    check_order(report, order, errors)

@@ -43,20 +43,25 @@ def trace_errors(exact, half_width, origin, offsets, times, dtype, spacing=SPACI
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_line_source(dtype):
+def test_line_source(dtype, report):
     offsets, times = [(200, 0), (-150, 250), (0, -100)], np.arange(0, 480, 0.5)
-    assert max(trace_errors(exact_2d, 600.0, (0, 0), offsets, times, dtype)) < 2e-3
+    error = max(trace_errors(exact_2d, 600.0, (0, 0), offsets, times, dtype))
+    report(error=error)
+    assert error < 2e-3
 
 
-def test_point_source():
+def test_point_source(report):
     offsets, times = [(100, 0, 0), (-60, 80, 50), (0, 0, -120)], np.arange(0, 320, 1.0)
-    assert max(trace_errors(exact_3d, 320.0, (0, 0, 0), offsets, times, np.float32)) < 3e-3
+    error = max(trace_errors(exact_3d, 320.0, (0, 0, 0), offsets, times, np.float32))
+    report(error=error)
+    assert error < 3e-3
 
 
-def test_points_between_nodes_converge_with_second_order():
+def test_points_between_nodes_converge_with_second_order(report):
     errors, times = [], np.arange(0, 400, 0.25)
     for h in (SPACING, SPACING / 2):
         origin, offsets = (0.3 * h, 0.6 * h), [(200, 0), (-100, 150)]
         errors.append(max(trace_errors(exact_2d, 500.0, origin, offsets, times, np.float64, h)))
+    report(order=np.log2(errors[0] / errors[1]), error=errors[1])
     assert errors[1] < 0.02
     assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.1)

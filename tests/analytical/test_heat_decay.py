@@ -20,18 +20,21 @@ def decayed_mode(shape, dtype, steps, dt):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(41,), (33, 41), (21, 25, 29)])
-def test_mode_decays_at_the_rate_of_the_scheme(shape, dtype):
+def test_mode_decays_at_the_rate_of_the_scheme(shape, dtype, report):
     steps, dt, h = 200, 2e-4, 1 / (np.array(shape) - 1)
     mode, found = decayed_mode(shape, dtype, steps, dt)
     rate = DIFFUSIVITY * np.sum((2 * np.sin(np.pi * h / 2) / h) ** 2)
-    assert relative_error(found, mode * (1 - rate * dt) ** steps) < steps * np.finfo(dtype).eps
+    error = relative_error(found, mode * (1 - rate * dt) ** steps)
+    report(error=error)
+    assert error < steps * np.finfo(dtype).eps
 
 
-def test_decay_converges_to_the_exponential():
+def test_decay_converges_to_the_exponential(report):
     cells, errors, duration = np.array([16, 32, 64]), [], 0.1
     for n in cells:
         steps = n * n // 2
         mode, found = decayed_mode((n + 1, n + 1), np.float64, steps, duration / steps)
         errors.append(relative_error(found, mode * np.exp(-2 * np.pi**2 * DIFFUSIVITY * duration)))
+    report(order=observed_order(1 / cells, errors), error=errors[-1])
     assert errors[-1] < 1e-4
     assert observed_order(1 / cells, errors) == pytest.approx(2, abs=0.05)

@@ -22,14 +22,16 @@ def membrane_error(cells, dtype):
     return relative_error(u.data[steps % 3], mode * np.cos(omega * steps * dt))
 
 
-def test_membrane_converges_with_second_order():
+def test_membrane_converges_with_second_order(report):
     cells = np.array([20, 40, 80])
     errors = [membrane_error(n, np.float64) for n in cells]
+    report(order=observed_order(1 / cells, errors), error=errors[-1])
     assert errors[-1] < 2e-3
     assert observed_order(1 / cells, errors) == pytest.approx(2, abs=0.05)
 
 
-def test_float32_differs_only_by_round_off():
+def test_float32_differs_only_by_round_off(report):
     """In a scheme of second order in time, round-off grows with the square of the steps."""
     single, double = (membrane_error(40, dtype) for dtype in (np.float32, np.float64))
+    report(difference=abs(single - double))
     assert abs(single - double) < 120**2 / 2 * np.finfo(np.float32).eps / 2
