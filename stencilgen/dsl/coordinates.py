@@ -34,7 +34,7 @@ class Coordinate(Differentiable):
         return lift(Origin(f"o_{root.name}", root) + self.args[0] * self.dimension.spacing)
 
     def _eval_derivative(self, by: Any) -> Any:
-        return self.diff(by) if isinstance(by, Dimension) else sympy.S.Zero
+        return self.diff(by) if isinstance(by, Dimension) else sympy.Integer(int(by == self))
 
     def _sympystr(self, printer: Any) -> Any:
         return printer._print(sympy.Function(self.dimension.root.name.upper())(*self.args))

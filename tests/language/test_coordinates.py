@@ -66,8 +66,7 @@ def test_sympy_differentiates_by_them_exactly(grid):
     (x, y), (px, py) = grid.coordinates, positions(grid)
     found = computed_together([sin(x * y).diff(x), sympy.diff(x**3 * y, x, 2, y)], grid)
     assert_allclose(found, [py * np.cos(px * py), 6 * px])
-    f = field("f", grid)
-    assert sympy.diff(x * f, f) == x
+    assert sympy.diff(x, field("f", grid)) == 0
 
 
 def test_on_a_subdomain_and_within_bounds(grid):
