@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import sympy
+from helpers import computed, computed_together, field, noise, run, shifted, unit_grid
+from numpy.testing import assert_allclose
+
+from stencilgen import (
+    Abs,
+    Conj,
+    Constant,
+    Dimension,
+    Eq,
+    Function,
+    Imag,
+    Inc,
+    Operator,
+    Real,
+    SparseFunction,
+    StencilgenError,
+    TimeFunction,
+    arg,
+    cos,
+    exp,
+    inner,
+    log,
+    norm,
+    solve,
+    sqrt,
+    sumall,
+)
+
+both = pytest.mark.parametrize("language", ["numpy", "openmp"])
+GRID = unit_grid(9)
+Z, W = (noise(9, seed) - 1 + 1j * (noise(9, seed + 1) - 1) for seed in (0, 2))
+
+
+def complex_field(name, values=0, dtype=np.complex128):
+    return field(name, GRID, values, dtype=dtype, space_order=2)
+
+
+@both
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.complex64, 1e-5), (np.complex128, 1e-13)])
+def test_arithmetic_and_functions(dtype, rtol, language):
+    z, w = complex_field("z", Z, dtype), complex_field("w", W, dtype)
+    pairs = [
+        (z * w + 2j, Z * W + 2j),
+        (z / w - sympy.I * z, Z / W - 1j * Z),
+        (z**3 + w**-2, Z**3 + W**-2),
+        (Conj(z * w), np.conj(Z * W)),
+        (exp(z) + cos(w), np.exp(Z) + np.cos(W)),
+        (sqrt(z) * log(w), np.sqrt(Z) * np.log(W)),
+        (z.dx2, shifted(Z, 1) - 2 * Z + shifted(Z, -1)),
+    ]
+    expressions, expected = zip(*pairs, strict=True)
+    assert_allclose(computed_together(expressions, GRID, language, dtype), expected, rtol=rtol)
+
+
+@both
+def test_real_parts_go_into_real_fields(language):
+    z = complex_field("z", Z)
+    found = computed_together([Real(z), Imag(z * z), Abs(z), arg(z)], GRID, language)
+    assert_allclose(found, [Z.real, (Z * Z).imag, abs(Z), np.angle(Z)])
+
+
+def test_real_fields_make_a_phase():
+    angle = field("angle", GRID, noise(9))
+    assert_allclose(computed(exp(1j * angle), GRID, dtype=np.complex128), np.exp(1j * angle.data))
+
+
+def test_complex_constant_can_be_overridden():
+    c, z = Constant("c", 1j), complex_field("z", Z)
+    op = Operator(Eq(z, c * z), language="numpy")
+    op.apply()
+    op.apply(c=2 - 1j)
+    assert_allclose(z.data, (2 - 1j) * 1j * Z)
+
+
+def test_schroedinger_steps():
+    psi = TimeFunction(name="psi", grid=GRID, space_order=2, dtype=np.complex128)
+    psi.data[0] = expected = Z
+    step = Eq(psi.forward, solve(sympy.I * psi.dt + psi.laplace, psi.forward))
+    run(step, time_M=3, dt=0.05)
+    for _ in range(4):
+        expected = expected + 0.05j * (shifted(expected, 1) - 2 * expected + shifted(expected, -1))
+    assert_allclose(psi.data[0], expected)
+
+
+@both
+def test_fourier_transform_as_a_sum(language):
+    k, (x,) = Dimension("k"), GRID.dimensions
+    spectrum = Function("spectrum", dimensions=(k,), shape=(9,), dtype=np.complex128)
+    run(Inc(spectrum, complex_field("z", Z) * exp(-2j * sympy.pi * k * x / 9)), language)
+    assert_allclose(spectrum.data, np.fft.fft(Z))
+
+
+def test_complex_points():
+    z, out = complex_field("z", Z), complex_field("out")
+    probe = SparseFunction("probe", GRID, 1, [(2.25,)], dtype=np.complex128)
+    run(probe.interpolate(z) + probe.inject(out, 1j * probe))
+    value = 0.75 * Z[2] + 0.25 * Z[3]
+    assert_allclose(probe.data, [value])
+    assert_allclose(out.data, 1j * value * np.array([0, 0, 0.75, 0.25, 0, 0, 0, 0, 0]))
+
+
+def test_reductions():
+    z, w = complex_field("z", Z), complex_field("w", W)
+    assert_allclose([norm(z), sumall(z), inner(z, w)], [np.linalg.norm(Z), Z.sum(), Z @ W])
+
+
+def test_imaginary_part_is_not_dropped_silently():
+    with pytest.raises(StencilgenError, match="amplitude"):
+        run(Eq(field("amplitude", GRID), complex_field("z", Z)))
