@@ -1,0 +1,114 @@
+"""A declaration that cannot hold is an error, which names the object: here always `culprit`."""
+
+import numpy as np
+import pytest
+import sympy
+from helpers import field, run, unit_grid
+
+from stencilgen import (
+    NODE,
+    Border,
+    ConditionalDimension,
+    DefaultDimension,
+    Dimension,
+    Eq,
+    Function,
+    InvalidArgument,
+    PrecomputedSparseFunction,
+    SparseFunction,
+    StencilgenError,
+    SubDimension,
+    SubDomain,
+    SubDomainSet,
+    TensorFunction,
+    VectorFunction,
+    curl,
+    grad,
+)
+
+GRID = unit_grid(6, 5)
+x, y = GRID.dimensions
+NAME = "culprit"
+
+
+def subdomain(part, grid=GRID):
+    class Part(SubDomain):
+        name = NAME
+
+        def define(self, dimensions):
+            return dict(zip(dimensions, (part, dimensions[1]), strict=True))
+
+    return Part(grid=grid)
+
+
+class Boxes(SubDomainSet):
+    name = NAME
+
+
+def precomputed(**options):
+    return PrecomputedSparseFunction(NAME, GRID, 1, gridpoints=[(2, 2)], **options)
+
+
+def tensor(**options):
+    return TensorFunction(name=NAME, grid=GRID, **options)
+
+
+DECLARATIONS = {
+    "thick side": lambda: subdomain(("left", 7)),
+    "thick middle": lambda: subdomain(("middle", 4, 3)),
+    "negative thickness": lambda: subdomain(("right", -1)),
+    "unknown side": lambda: subdomain(("top", 1)),
+    "subdomain of two grids": lambda: unit_grid(7, 7, subdomains=subdomain(("left", 1))),
+    "field on a subdomain with no grid": lambda: Function("f", subdomain(("left", 1), None)),
+    "too few bounds": lambda: Boxes(N=2, bounds=(1, 1), grid=GRID),
+    "bounds for other boxes": lambda: Boxes(N=2, bounds=([1, 1, 1], 1, 1, 1), grid=GRID),
+    "box beyond the grid": lambda: Boxes(N=1, bounds=(5, 5, 0, 0), grid=GRID),
+    "thick border": lambda: Border(GRID, 3, name=NAME),
+    "border for three axes": lambda: Border(GRID, (1, 1, 1), name=NAME),
+    "border along another axis": lambda: Border(GRID, 1, dims=Dimension("k"), name=NAME),
+    "unknown corners": lambda: Border(GRID, 1, corners="round", name=NAME),
+    "zero factor": lambda: ConditionalDimension(NAME, x, factor=0),
+    "fractional factor": lambda: ConditionalDimension(NAME, x, factor=1.5),
+    "no parent": lambda: ConditionalDimension(NAME, factor=2),
+    "condition as text": lambda: ConditionalDimension(NAME, x, condition="x > 1"),
+    "negative default": lambda: DefaultDimension(NAME, default_value=-1),
+    "staggered along another axis": lambda: Function(NAME, GRID, staggered=Dimension("k")),
+    "staggered by two": lambda: Function(NAME, GRID, staggered=2 * x),
+    "unknown mean": lambda: Function(NAME, GRID, avg_mode="geometric"),
+    "too few places": lambda: VectorFunction(name=NAME, grid=GRID, staggered=(NODE,)),
+    "vector with no grid": lambda: VectorFunction(name=NAME),
+    "asymmetric value": lambda: Eq(tensor(), grad(VectorFunction(name="v", grid=GRID))),
+    "value off the diagonal": lambda: Eq(tensor(diagonal=True), sympy.ones(2, 2)),
+    "vector into a tensor": lambda: Eq(tensor(), VectorFunction(name="v", grid=GRID)),
+    "vector into a scalar": lambda: Eq(field(NAME, GRID), VectorFunction(name="v", grid=GRID)),
+    "unknown interpolation": lambda: SparseFunction(NAME, GRID, 1, interpolation="cubic"),
+    "wide sinc": lambda: SparseFunction(NAME, GRID, 1, interpolation="sinc", r=11),
+    "weights of another width": lambda: precomputed(r=4, interpolation_coeffs=np.ones((1, 2, 2))),
+    "two kinds of position": lambda: precomputed(r=2, coordinates=[(2, 2)]),
+}
+
+
+@pytest.mark.parametrize("declare", DECLARATIONS.values(), ids=DECLARATIONS)
+def test_declaration_is_refused(declare):
+    with pytest.raises(InvalidArgument, match=NAME):
+        declare()
+
+
+def test_curl_needs_three_dimensions():
+    with pytest.raises(InvalidArgument, match="3 components"):
+        curl(VectorFunction(name="v", grid=GRID))
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        lambda f: Eq(f[SubDimension.left(NAME, x, 9), y], 1),
+        lambda f: Eq(f, 1, subdomain=subdomain(("left", 1), None)),
+    ],
+    ids=["thick subdimension", "subdomain with no grid"],
+)
+def test_equation_is_refused_before_any_change(equation):
+    f = field("f", GRID)
+    with pytest.raises(StencilgenError, match=NAME):
+        run(equation(f))
+    assert not f.data_with_halo.any()
