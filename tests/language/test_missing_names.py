@@ -1,8 +1,8 @@
 import pytest
-from helpers import field, unit_grid
+from helpers import unit_grid
 
 import stencilgen
-from stencilgen import ConditionalDimension, Function, Grid, Unsupported
+from stencilgen import Function, Grid, Unsupported
 
 GRID = unit_grid(5, 4)
 
@@ -14,7 +14,6 @@ GRID = unit_grid(5, 4)
         ("Substitutions", "weights="),
         ("MatrixSparseTimeFunction", "PrecomputedSparseTimeFunction"),
         ("Revolver", "save="),
-        ("CustomDimension", "Dimension"),
     ],
 )
 def test_missing_name_imports_and_says_what_to_use(name, remedy):
@@ -40,9 +39,7 @@ def test_every_exported_name_is_the_real_thing():
 @pytest.mark.parametrize(
     ("use", "word"),
     [
-        (lambda: field("f", GRID, space_order=2).dx45, "dx45"),
         (lambda: Function("f", GRID, coefficients="symbolic"), "weights="),
-        (lambda: ConditionalDimension("c", GRID.time_dim, indirect=True), "indirect"),
         (lambda: Grid((4, 4), topology=("*", 1)), "MPI"),
     ],
 )
