@@ -11,7 +11,7 @@ from stencilgen.backends.cuda.source import CudaWriter
 from stencilgen.backends.cuda.toolchain import cuda_compiler
 from stencilgen.backends.emulator.toolchain import emulated_compiler, emulator_libraries
 from stencilgen.backends.openacc.source import OpenAccWriter
-from stencilgen.backends.openacc.toolchain import openacc_compiler
+from stencilgen.backends.openacc.toolchain import check_libgomp, openacc_compiler
 from stencilgen.exceptions import DeviceError, InvalidOperator
 from stencilgen.ir.kernel import Kernel
 
@@ -56,6 +56,8 @@ class Backend:
         """The libraries to load before a kernel. Raises if there is nothing to run one on."""
         if self.device and not self.emulated:
             self._gpu()
+        if self.language == "openacc":
+            check_libgomp(self.compiler(threaded=False))
         return emulator_libraries(self.language) if self.emulated else []
 
     def _gpu(self) -> str:

@@ -49,6 +49,7 @@ class DeviceWriter(FunctionWriter):
         super().__init__(file, function)
         self.on_device = False  # There the context is out of reach, and its scalars are copies.
         self.state = f"&{self.member(self.kernel.device)}"
+        self.fault_word = f"{self.member(self.kernel.device)}.fault"
 
     def launch(self, launch: Launch, captures: Captures, depth: int) -> Iterator[Any]:
         raise NotImplementedError

@@ -9,6 +9,7 @@ Neighbours along x wait in registers, and those across it come through shared me
 block reads each value from memory once. Threads outside the box still help to fill the tile.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -42,7 +43,7 @@ from stencilgen.ir.traversal import find, map_nodes
 
 _TILE = (64, 8, 32)  # Planes, rows and columns. Cutting x too keeps a small grid's device busy.
 _MOST_REGISTERS = 48  # Words in all queues of a thread.
-_MOST_TILES = 6
+_MOST_SHARED = 24 << 10  # Bytes in all tiles: half of what a block may have.
 _WORTH_A_TILE = 4  # Neighbours in the plane.
 
 Offset = tuple[int, ...]
@@ -89,6 +90,14 @@ class _Stream:
     def across(self) -> list[Offset]:
         return [k for k in self.reads if k[0] == 0 and bool(k[1]) != bool(k[2])]
 
+    @property
+    def tile_shape(self) -> list[int]:
+        return [_TILE[axis] + len(self.reach(axis)) - 1 for axis in (1, 2)]
+
+    @property
+    def tile_bytes(self) -> int:
+        return math.prod(self.tile_shape) * self.array.dtype.itemsize
+
 
 def _streams(sweep: Sweep) -> list[_Stream]:
     """Those that the sweep does not write, and that it reads around the point itself."""
@@ -97,10 +106,8 @@ def _streams(sweep: Sweep) -> list[_Stream]:
     found: dict[tuple[Array, tuple[Expr, ...]], dict[Offset, Access]] = defaultdict(dict)
     for node in walk(statement.value for statement in statements):
         if isinstance(node, Access) and node.dtype.kind != "c":
-            level, (bases, offsets) = (
-                node.indices[:-3],
-                zip(*map(split_offset, node.indices[-3:]), strict=True),
-            )
+            level, place = node.indices[:-3], node.indices[-3:]
+            bases, offsets = zip(*map(split_offset, place), strict=True)
             if bases == indices and not any(i.arrays or i.symbols & varying for i in level):
                 found[node.array, level][offsets] = node
     return [
@@ -123,12 +130,12 @@ class _Block:
         self.loading: list[Node] = []
         self.filling: list[Node] = []
         self.staged: dict[Expr, Expr] = {}
-        self.tiles = 0
+        self.shared_bytes = 0
 
     def stage(self, stream: _Stream) -> None:
         radius = max(abs(k) for axis in (1, 2) for k in stream.reach(axis))
         tiled = len(stream.across) >= _WORTH_A_TILE and radius <= min(_TILE)
-        tiled &= self.tiles < _MOST_TILES
+        tiled &= self.shared_bytes + stream.tile_bytes <= _MOST_SHARED
         own = [self._within(axis, 0, stream.reach(axis)[-1] * tiled) for axis in (1, 2)]
         if tiled or any(k[1:] == (0, 0) for k in stream.reads):
             centre = self._queue(stream, own)
@@ -165,9 +172,9 @@ class _Block:
 
     def _tile(self, stream: _Stream, own: list[Expr], centre: Access) -> None:
         array, reaches = stream.array, {axis: stream.reach(axis) for axis in (1, 2)}
-        shape = tuple(number(_TILE[axis] + len(reaches[axis]) - 1) for axis in (1, 2))
+        shape = tuple(map(number, stream.tile_shape))
         tile = Array(f"{array.name}_tile", array.dtype, 2, "block", shape)
-        self.tiles += 1
+        self.shared_bytes += stream.tile_bytes
 
         def held(offset: dict[int, int]) -> Access:
             moved = (add(self.lanes[a], offset.get(a, 0) - reaches[a][0]) for a in (1, 2))
@@ -196,22 +203,14 @@ class _Block:
         inside = all_of(compare("<=", axis.index, axis.last) for axis in plane)
         sharing = (Barrier(), *self.filling, Barrier()) if self.filling else ()
         end = apply("min", add(self.starts[0], _TILE[0] - 1), x.last)
-        body: Body = (
-            *(
-                Expression(self.axes[a].index, add(self.starts[a], j))
-                for a, j in self.lanes.items()
-            ),
-            *(Expression(name, value) for value, name in self.clamped.items()),
-            *self.priming,
-            Iteration(
-                x.index, self.starts[0], end, (*self.loading, *sharing, *guarded(inside, work))
-            ),
-        )
+        own = [Expression(self.axes[a].index, add(self.starts[a], self.lanes[a])) for a in (1, 2)]
+        clamped = [Expression(name, value) for value, name in self.clamped.items()]
+        step = (*self.loading, *sharing, *guarded(inside, work))
+        body: Body = (*own, *clamped, *self.priming, Iteration(x.index, self.starts[0], end, step))
         lanes = [Axis(lane, number(0), number(_TILE[a] - 1)) for a, lane in self.lanes.items()]
         body = nested(lanes, body, Order.LANES)
         cuts = list(zip(self.axes, self.starts, _TILE, strict=True))[::-1]
         for axis, start, size in cuts:
             body = (Iteration(start, axis.first, axis.last, body, Order.BLOCKS, number(size)),)
-        return Launch(
-            tuple(pieces(axis.extent, size) for axis, _, size in cuts), _TILE[:0:-1], body
-        )
+        blocks = tuple(pieces(axis.extent, size) for axis, _, size in cuts)
+        return Launch(blocks, _TILE[:0:-1], body)

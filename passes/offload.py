@@ -32,7 +32,6 @@ def _offloaded(sweep: Sweep) -> Body:
     else:
         head = Symbol("head")
         end = add(head, Access(points.repeats, (head,)), -1)
-        launch = launched(
-            [Axis(head, number(0), last)], (Iteration(points.entry, head, end, body),)
-        )
+        entries_of_cell = Iteration(points.entry, head, end, body)
+        launch = launched([Axis(head, number(0), last)], (entries_of_cell,))
     return guarded(on_host, (launch,))

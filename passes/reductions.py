@@ -75,9 +75,8 @@ def _dealt(sweep: Sweep, row: Symbol, column: Symbol, body: Body) -> tuple[Axis,
     """The rows and columns of the table that are used, and the loops over one entry's points."""
 
     def every(axis: Axis, start: Expr, step: int, inside: Body) -> Body:
-        return (
-            Iteration(axis.index, add(axis.first, start), axis.last, inside, step=number(step)),
-        )
+        first = add(axis.first, start)
+        return (Iteration(axis.index, first, axis.last, inside, step=number(step)),)
 
     outer, inner = sweep.axes[0], sweep.axes[-1]
     if outer is inner:

@@ -1,11 +1,12 @@
 """Keep only a ring of time levels of a saved field on the device, and stream the rest.
 
     for time: u[time + 1, x] = u[time, x]
-=>  for time: turn_ring(u, time, time + 1);  u[(time + 1) mod 4, x] = u[time mod 4, x]
+=>  for time: turn_ring(u, time, time + 1);  u[(time + 1) mod slots, x] = u[time mod slots, x]
 
 Besides the levels that a step uses, the ring has a slot for the one that is on its way to the
 device and one for that on its way back. A field that is not indexed by one function of time
-plus small constants stays whole.
+plus small constants stays whole. `turn_ring` sets `slots`, since a field that turns out to be on
+the device already is used where it lies.
 """
 
 from dataclasses import replace
@@ -32,17 +33,16 @@ def stream_levels(kernel: Kernel, target: Target) -> Kernel:
 def _streamed(kernel: Kernel, array: Array) -> Kernel:
     users = [node for node in kernel.entry.body if array in arrays_in([node])]
     windows = {node: _window(node, array) for node in users}
-    widths = [
-        window.high - window.low + 1 if window else _MOST_SLOTS for window in windows.values()
-    ]
+    widths = [span.high - span.low + 1 if span else _MOST_SLOTS for span in windows.values()]
     ring = Ring(array, max(widths) + 2, Parameter(f"{array.name}_ring", RING_STATE))
     if ring.slots > _MOST_SLOTS:
         return kernel
+    slots = Parameter(f"{array.name}_slots")
 
     def in_slot(access: Access) -> Access:
         if access.array is not array:
             return access
-        return Access(array, (apply("mod", access.indices[0], ring.slots), *access.indices[1:]))
+        return Access(array, (apply("mod", access.indices[0], slots), *access.indices[1:]))
 
     def turning(loop: Iteration) -> list[Node]:
         if (window := windows.get(loop)) is None:
@@ -50,7 +50,7 @@ def _streamed(kernel: Kernel, array: Array) -> Kernel:
         written = _levels([r for sweep in find(Sweep, loop.body) for r in writes(sweep)], array)
         changed = _ends(_hull(written)) if written else (number(0), number(-1))
         ahead = number(-1 if loop.order is Order.BACKWARD else 1)
-        turn = Call("turn_ring", (ring.state,), True, (*_ends(window), *changed, ahead))
+        turn = Call("turn_ring", (ring.state, slots), True, (*_ends(window), *changed, ahead))
         body = transform(loop.body, Node, lambda node: [with_accesses(node, in_slot)])
         return [replace(loop, body=(turn, *body))]
 

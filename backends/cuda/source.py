@@ -8,6 +8,7 @@ import cgen
 
 from stencilgen.backends.c.expressions import SUM
 from stencilgen.backends.c.source import File, Wrapped, call
+from stencilgen.backends.cuda.occupancy import resident_blocks
 from stencilgen.backends.device_source import Captures, DeviceWriter
 from stencilgen.ir.expr import Array, Number
 from stencilgen.ir.nodes import Barrier, Callable, Define, Iteration, Launch, Node, Order, Transfer
@@ -32,16 +33,14 @@ class CudaWriter(DeviceWriter):
         parameters += [(self.declarator(symbol), self.name(symbol)) for symbol in captures.scalars]
         if captures.tests_indices:
             word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
-            parameters.append((word, f"sg_fault_word({self.state})"))
+            parameters.append((word, self.fault_word))
         # The stage's name is the file's alone, so no other function can come by this one.
         name = f"sg_{self.file.functions[self.function.name]}_kernel{len(self.kernels) // 2 or ''}"
-        # Left to aim at a full multiprocessor, ptxas spills registers.
-        kind = f"static __global__ void __launch_bounds__({math.prod(launch.threads)}, 1)"
+        bounds = f"{math.prod(launch.threads)}, {resident_blocks(launch)}"
+        kind = f"static __global__ void __launch_bounds__({bounds})"
         head = cgen.FunctionDeclaration(cgen.Value(kind, name), [p for p, _ in parameters])
-        self.kernels += [
-            cgen.FunctionBody(Wrapped(head, 0), self.offloaded(launch, 1)),
-            cgen.Line(),
-        ]
+        definition = cgen.FunctionBody(Wrapped(head, 0), self.offloaded(launch, 1))
+        self.kernels += [definition, cgen.Line()]
         blocks = f"{{{', '.join(map(self.spell, launch.blocks))}}}"
         threads = f"dim3({', '.join(map(str, launch.threads))})"
         arguments = (argument for _, argument in parameters)
@@ -53,13 +52,15 @@ class CudaWriter(DeviceWriter):
         work = {
             "copy_in": f"cudaMemcpy({device}, {host}, {size}, cudaMemcpyHostToDevice)",
             "copy_out": f"cudaMemcpy({host}, {device}, {size}, cudaMemcpyDeviceToHost)",
-            "release": f"cudaFree({device})",
+            "release": f"cudaFree(sg_block_of({device}))",
         }
         return [Wrapped(cgen.Statement(f"sg_check({self.state}, {work[transfer.action]})"), depth)]
 
     def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
         if loop.order in (Order.DEVICE, Order.BLOCKS):
             yield "unroll 1"  # These mostly run once.
+        elif loop.order is Order.FORWARD and find(Barrier, loop.body):
+            yield "unroll 1"  # Unrolled, a march takes more registers.
         elif self.on_device and isinstance(loop.first, Number) and isinstance(loop.last, Number):
             yield "unroll"  # Only an array with constant indices can live in registers.
 
@@ -75,11 +76,8 @@ class CudaWriter(DeviceWriter):
         start, test, step = super().control(loop)
         index = self.name(loop.index)
         if loop.order is Order.DEVICE:
-            return (
-                f"{start} + SG_THREAD({_axis(loop)})",
-                test,
-                f"{index} += SG_THREADS({_axis(loop)})",
-            )
+            axis = _axis(loop)
+            return f"{start} + SG_THREAD({axis})", test, f"{index} += SG_THREADS({axis})"
         if loop.order is Order.BLOCKS and loop.step:
             size, axis = f"(int64_t){self.inline(loop.step, SUM)}", _axis(loop)
             return f"{start} + {size}*blockIdx.{axis}", test, f"{index} += {size}*gridDim.{axis}"

@@ -40,7 +40,20 @@ static inline int sg_raw_allocate(void **block, size_t bytes)
   return error;
 }
 
-#define sg_raw_reserve sg_raw_allocate
+// The rows of a field start on lines of the host's memory, after a halo of any width. Its copy
+// starts as far into a line as it does, so that a warp's accesses fill whole sectors.
+enum { SG_LINE = 64 };
+
+static inline int sg_raw_reserve(void **copy, const void *host, size_t bytes)
+{
+  const size_t skew = (uintptr_t)host % SG_LINE;
+  void *block;
+  const int error = sg_raw_allocate(&block, skew + bytes);
+  if (!error) *copy = (char *)block + skew;
+  return error;
+}
+
+static inline void *sg_block_of(void *copy) { return (char *)copy - (uintptr_t)copy % SG_LINE; }
 
 static inline cudaMemcpyKind sg_direction(int to_device)
 {
@@ -55,14 +68,14 @@ static inline int sg_raw_copy(void *to, const void *from, size_t bytes, int to_d
 static inline int sg_raw_keep(void *host, void **device, size_t bytes)
 {
   if (*device) return 0;
-  int error = sg_raw_allocate(device, bytes);
-  if (!error && (error = sg_raw_copy(*device, host, bytes, 1))) cudaFree(*device);
+  int error = sg_raw_reserve(device, host, bytes);
+  if (!error && (error = sg_raw_copy(*device, host, bytes, 1))) cudaFree(sg_block_of(*device));
   return error;
 }
 
 static inline int sg_raw_drop(void *, void *device, size_t, int lent)
 {
-  return lent ? 0 : cudaFree(device);
+  return lent ? 0 : cudaFree(sg_block_of(device));
 }
 
 // Copies that overlap with the launches: a stream each way.

@@ -8,8 +8,10 @@ import cgen
 from stencilgen.backends.c.expressions import c_type
 from stencilgen.backends.c.source import collapse_clause
 from stencilgen.backends.device_source import Captures, DeviceWriter
+from stencilgen.ir.algebra import compare
 from stencilgen.ir.expr import Array, Parameter, Symbol
 from stencilgen.ir.nodes import Expression, Iteration, Launch, Order, Transfer
+from stencilgen.ir.traversal import find
 
 _DIRECTIVES = {
     "copy_in": "enter data copyin",
@@ -33,7 +35,7 @@ class OpenAccWriter(DeviceWriter):
         pointers = [self.name(array) for array in captures.arrays if not self._is_mapped(array)]
         if captures.tests_indices:
             word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
-            copies.append(cgen.Initializer(word, f"sg_fault_word({self.state})"))
+            copies.append(cgen.Initializer(word, self.fault_word))
             pointers.append(self.fault())
         clauses = {"present": present, "deviceptr": pointers}
         data = "".join(f" {kind}({', '.join(names)})" for kind, names in clauses.items() if names)
@@ -43,12 +45,18 @@ class OpenAccWriter(DeviceWriter):
             region = [cgen.Pragma(shared), *body.contents]
         else:
             region = [cgen.Pragma(f"acc parallel num_gangs(1){data}"), body]
-        yield cgen.If(f"sg_is_well({self.state})", cgen.Block([*copies, *region]))
+        # Collapsed loops multiply their lengths, and two negative ones would give iterations.
+        loops = (loop for loop in find(Iteration, launch.body) if loop.order is Order.DEVICE)
+        filled = (self.inline(compare("<=", loop.first, loop.last)) for loop in loops)
+        due = " && ".join([f"sg_is_well({self.state})", *filled])
+        yield cgen.If(due, cgen.Block([*copies, *region]))
 
     def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
         match loop:
             case Iteration(order=Order.VECTOR, body=(Expression(Symbol() as total, _, "add"),)):
                 yield f"acc loop vector reduction(+:{self.name(total)})"
+            case Iteration() if self.on_device and loop.order is not Order.DEVICE:
+                yield "acc loop seq"  # Otherwise nvc may share it out, and reorder its sums.
 
     def transfer(self, transfer: Transfer, depth: int) -> list[Any]:
         array, buffer = transfer.array, self.member(transfer.array.buffer)

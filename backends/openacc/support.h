@@ -6,6 +6,7 @@
 #define _DEFAULT_SOURCE
 #endif
 #include <assert.h>
+#include <dlfcn.h>
 #include <math.h>
 #include <openacc.h>
 #include <stddef.h>
@@ -24,9 +25,20 @@ static inline const char *sg_raw_error_text(int error)
   return error == SG_NO_DEVICE ? "the OpenACC runtime finds no GPU" : "illegal memory access";
 }
 
-// Without this test, OpenACC would silently fall back on the host.
+// OpenACC waits only for its own queues, and CuPy or PyTorch may have work in others.
+static inline void sg_wait_for_other_libraries(void)
+{
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!driver) return;
+  int (*wait)(void) = (int (*)(void))dlsym(driver, "cuCtxSynchronize");
+  if (wait) wait();  // It fails if the thread has no context, and so nothing to wait for.
+  dlclose(driver);
+}
+
 static inline int sg_raw_open(void)
 {
+  sg_wait_for_other_libraries();
+  // Without this test, OpenACC would silently fall back on the host.
   if (acc_get_num_devices(acc_device_nvidia) < 1) return SG_NO_DEVICE;
   if (acc_get_device_type() != acc_device_nvidia) acc_set_device_type(acc_device_nvidia);
   return 0;
@@ -55,7 +67,7 @@ static inline int sg_raw_free(void *block)
 
 // A data directive takes its own memory, and cannot fail gently. So try for the room first,
 // with some to spare for what the runtime keeps beside it.
-static inline int sg_raw_reserve(void **unused, size_t bytes)
+static inline int sg_raw_reserve(void **copy, const void *host, size_t bytes)
 {
   void *trial;
   return sg_raw_allocate(&trial, bytes + 65536) ? SG_NO_MEMORY : sg_raw_free(trial);
@@ -63,7 +75,10 @@ static inline int sg_raw_reserve(void **unused, size_t bytes)
 
 static inline int sg_raw_copy(void *to, void *from, size_t bytes, int to_device)
 {
-  (to_device ? acc_memcpy_to_device : acc_memcpy_from_device)(to, from, bytes);
+  if (to_device)
+    acc_memcpy_to_device(to, from, bytes);
+  else
+    acc_memcpy_from_device(to, from, bytes);
   return 0;
 }
 
@@ -71,7 +86,7 @@ static inline int sg_raw_keep(void *host, void **device, size_t bytes)
 {
   if (*device)
     acc_map_data(host, *device, bytes);
-  else if (sg_raw_reserve(device, bytes))
+  else if (sg_raw_reserve(device, host, bytes))
     return SG_NO_MEMORY;
   else
     *device = acc_copyin(host, bytes);

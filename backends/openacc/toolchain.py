@@ -1,8 +1,11 @@
 """Finds a compiler that offloads OpenACC: nvc, or else gcc."""
 
+import ctypes
+import os
 from pathlib import Path
 
 from stencilgen.backends.compiler import GCC_FLAGS, Compiler, locate
+from stencilgen.exceptions import DeviceError
 
 _REMEDY = (
     "Install NVIDIA's nvc, or gcc's offloading (on Debian, `apt install gcc-offload-nvptx`). "
@@ -24,3 +27,17 @@ def openacc_compiler(requested: str | None, architecture: str) -> Compiler:
         flags += [f"-foffload-options=nvptx-none=-misa=sm_{isa}"]
         flags += ["-fcf-protection=none", "-fno-stack-protector"]
     return Compiler(command, tuple(flags), ("openacc",), _REMEDY)
+
+
+def check_libgomp(compiler: Compiler) -> None:
+    """A process has one libgomp, and a package that came first may have brought an old one."""
+    try:
+        loaded = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return
+    if "-fopenacc" in compiler.flags and not hasattr(loaded, "GOACC_enter_data"):
+        raise DeviceError(
+            "Another package, such as PyTorch, has loaded a libgomp that is too old for gcc's "
+            "OpenACC. Start Python with LD_PRELOAD=$(gcc -print-file-name=libgomp.so.1), or use "
+            "`language='cuda'`."
+        )

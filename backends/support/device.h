@@ -24,7 +24,7 @@ typedef struct
   char *host;
   int64_t bytes;
   char *device;  // The caller sets this if it keeps the memory on the device itself.
-  int64_t borrowed;  // Whether the run put it there.
+  int64_t borrowed;  // Whether the run put it there, and so must free it.
 } sg_buffer;
 
 enum { SG_MOST_SLOTS = 16 };
@@ -36,7 +36,8 @@ typedef union
     sg_device *device;
     sg_buffer *buffer;
     sg_queues queues;
-    int64_t slots, level_bytes, first;
+    int64_t slots, level_bytes;
+    int64_t first, last;  // The levels of the latest step.
     int64_t held[SG_MOST_SLOTS];  // The level in each slot.
     char changed[SG_MOST_SLOTS];
   };
@@ -71,9 +72,8 @@ static inline void sg_open_device(sg_device *device, int64_t *status)
 static inline char *sg_take(sg_device *device, int64_t count, size_t size)
 {
   void *block = NULL;
-  size_t bytes;
-  if (__builtin_mul_overflow(count, size, &bytes)) sg_check(device, SG_NO_ROOM);
-  if (sg_is_well(device)) sg_check(device, sg_raw_allocate(&block, bytes));
+  if ((uint64_t)count > SIZE_MAX/size) sg_check(device, SG_NO_ROOM);
+  if (sg_is_well(device)) sg_check(device, sg_raw_allocate(&block, count*size));
   return (char *)block;
 }
 
@@ -82,12 +82,11 @@ static inline void sg_give_back(sg_device *device, void *block)
   if (block) sg_check(device, sg_raw_free(block));
 }
 
-static inline int64_t *sg_fault_word(sg_device *device)
+static inline void sg_take_fault_word(sg_device *device)
 {
   int64_t none = 0;
-  if (!device->fault && (device->fault = (int64_t *)sg_take(device, 1, sizeof none)))
+  if ((device->fault = (int64_t *)sg_take(device, 1, sizeof none)))
     sg_check(device, sg_raw_copy(device->fault, &none, sizeof none, 1));
-  return device->fault;
 }
 
 static inline void sg_start_timer(sg_device *device)
@@ -123,7 +122,9 @@ static inline void sg_close_device(sg_device *device, int64_t *to_device, int64_
 static inline int sg_needs_copy_in(sg_device *device, sg_buffer *buffer)
 {
   if (buffer->device || !sg_is_well(device)) return 0;
-  buffer->borrowed = sg_check(device, sg_raw_reserve((void **)&buffer->device, buffer->bytes));
+  void *place = NULL;
+  buffer->borrowed = sg_check(device, sg_raw_reserve(&place, buffer->host, buffer->bytes));
+  buffer->device = (char *)place;
   device->to_device += buffer->borrowed*buffer->bytes;
   return buffer->borrowed;
 }
@@ -141,18 +142,22 @@ static inline void *sg_on_device(const sg_buffer *buffer, const void *host)
   return buffer->device ? buffer->device + ((const char *)host - buffer->host) : NULL;
 }
 
-// Rings. Level n lies in slot n modulo their number.
+// Rings. Level n lies in slot n modulo their number. A field that the caller keeps on the device
+// is used where it lies, as a ring that never wraps.
 
 static inline void sg_open_ring(sg_ring *ring, sg_device *device, sg_buffer *buffer, int64_t slots,
                                 int64_t level_bytes)
 {
   ring->device = device;
   ring->buffer = buffer;
-  ring->slots = slots;
+  ring->slots = buffer->device ? INT64_MAX : slots;
+  if (buffer->device) return;
   ring->level_bytes = level_bytes;
   ring->first = INT64_MIN;
   for (int slot = 0; slot < slots; slot++) ring->held[slot] = -1;
-  if ((buffer->device = sg_take(device, slots, level_bytes)))
+  buffer->device = sg_take(device, slots, level_bytes);
+  buffer->borrowed = buffer->device != NULL;
+  if (buffer->borrowed)
     sg_check(device, sg_raw_open_queues(&ring->queues, buffer->host, buffer->bytes));
 }
 
@@ -191,14 +196,15 @@ static inline void sg_drain_ring(sg_ring *ring, int64_t first, int64_t last)
 
 // Has the levels `first` to `last` ready for a step that may write those `from` to `to`. While it
 // runs, the level behind goes back to the host, and the next one in the direction `ahead` comes.
-static inline void sg_turn_ring(sg_ring *ring, int64_t first, int64_t last, int64_t from,
-                                int64_t to, int64_t ahead)
+static inline void sg_turn_ring(sg_ring *ring, int64_t *slots, int64_t first, int64_t last,
+                                int64_t from, int64_t to, int64_t ahead)
 {
-  if (!ring->buffer->device || !sg_is_well(ring->device)) return;
+  *slots = ring->slots;
+  if (!ring->buffer->borrowed || !sg_is_well(ring->device)) return;
   int ready = 1;
   for (int64_t level = first; level <= last; level++)
     ready &= !sg_has_level(ring, level) || ring->held[level % ring->slots] == level;
-  if (first != ring->first || !ready)
+  if (first != ring->first || last != ring->last || !ready)
   {
     const int smooth = ready && ring->first == first - ahead;
     const int64_t next = ahead > 0 ? last + 1 : first - 1;
@@ -214,6 +220,7 @@ static inline void sg_turn_ring(sg_ring *ring, int64_t first, int64_t last, int6
     if (sg_has_level(ring, next) && ring->held[next % ring->slots] != next)
       sg_start_moving(ring, next, 1);
     ring->first = first;
+    ring->last = last;
   }
   for (int64_t level = from; level <= to; level++)
     if (sg_has_level(ring, level)) ring->changed[level % ring->slots] = 1;
@@ -221,7 +228,7 @@ static inline void sg_turn_ring(sg_ring *ring, int64_t first, int64_t last, int6
 
 static inline void sg_close_ring(sg_ring *ring)
 {
-  if (!ring->buffer->device) return;
+  if (!ring->buffer->borrowed) return;
   sg_drain_ring(ring, 0, -1);
   sg_wait_for_ring(ring);
   sg_check(ring->device, sg_raw_close_queues(&ring->queues, ring->buffer->host));

@@ -13,9 +13,8 @@ def saved_arrays(catalogue: Catalogue, gpu_fit: Any) -> frozenset[Array]:
     if isinstance(gpu_fit, str) and gpu_fit in ("all", "all-fallback"):
         return frozenset()
     given = checks.as_tuple(gpu_fit)
-    fitting = [
-        field for item in given for field in (item if getattr(item, "is_Matrix", 0) else [item])
-    ]
+    groups = (item if getattr(item, "is_Matrix", False) else [item] for item in given)
+    fitting = [field for group in groups for field in group]
     if not all(isinstance(field, DiscreteFunction) or field == 0 for field in fitting):
         raise InvalidType(f"`gpu-fit` takes a field, a list of fields or 'all', not {gpu_fit!r}.")
     whole = {getattr(field, "function", None) for field in fitting}

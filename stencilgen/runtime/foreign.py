@@ -31,20 +31,28 @@ class _Tensor(ctypes.Structure):
     )
 
 
+def packed_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class Borrowed:
     """An array on a GPU. `values` stands for it on the host, and is filled only if it is read."""
 
     def __init__(self, name: str, interface: dict[str, Any], owner: Any) -> None:
         self.name, self._owner = name, owner
         shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-        packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        strides = tuple(interface.get("strides") or packed)
+        strides = tuple(interface.get("strides") or packed_strides(shape, dtype.itemsize))
         if min(strides, default=0) < 0 or not dtype.isnative or interface.get("mask") is not None:
             raise InvalidArgument(
                 f"The device array passed for `{name}` is reversed, masked or byte-swapped. "
                 "Pass a plain copy."
             )
         self.address, read_only = interface["data"]
+        if self.address % dtype.itemsize:
+            raise InvalidArgument(
+                f"The device array passed for `{name}` does not start at a multiple of "
+                f"{dtype.itemsize} bytes, so a GPU cannot load its elements. Pass a plain copy."
+            )
         size = dtype.itemsize + sum(max(n - 1, 0) * s for n, s in zip(shape, strides, strict=True))
         # Pages that are never touched take no memory.
         self.values: NDArray[Any] = np.ndarray(shape, dtype, np.zeros(size, np.uint8), 0, strides)
@@ -70,9 +78,8 @@ class Borrowed:
             self.traffic.bytes_to_device = self.size
 
     def overlaps(self, other: "Borrowed") -> bool:
-        return (
-            self.address < other.address + other.size and other.address < self.address + self.size
-        )
+        end, other_end = self.address + self.size, other.address + other.size
+        return self.address < other_end and other.address < end
 
 
 def as_array(name: str, given: Any) -> Any:
@@ -80,16 +87,24 @@ def as_array(name: str, given: Any) -> Any:
     if isinstance(given, np.ndarray):
         return given
     try:
+        kind, number = given.__dlpack_device__() if hasattr(given, "__dlpack_device__") else (0, 0)
+        if kind in _DLPACK_CUDA and number:
+            raise InvalidArgument(
+                f"The array passed for `{name}` is on GPU {number}, and Operators run on GPU 0. "
+                "Move it there, or choose the GPU with CUDA_VISIBLE_DEVICES."
+            )
         if hasattr(given, "__cuda_array_interface__"):
             return Borrowed(name, given.__cuda_array_interface__, given)
-        if not hasattr(given, "__dlpack_device__"):
+        if not kind:
             return given
-        if given.__dlpack_device__()[0] in _DLPACK_CUDA:
+        if kind in _DLPACK_CUDA:
             capsule = given.__dlpack__(stream=1)  # The default stream, which the launches use.
             return Borrowed(name, _interface_of(capsule), capsule)
         # Older NumPy makes whatever comes through DLPack read-only.
         return np.asarray(given) if hasattr(given, "__array__") else np.from_dlpack(given)
-    except (BufferError, RuntimeError, TypeError, KeyError) as error:
+    except InvalidArgument:
+        raise
+    except (BufferError, RuntimeError, TypeError, KeyError, ValueError) as error:
         raise InvalidType(f"The array passed for `{name}` cannot be shared: {error}") from error
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stencilgen.exceptions import OutOfMemory
 from stencilgen.ir.evaluation import Memory, Scalars, integer
@@ -17,7 +19,7 @@ from stencilgen.runtime import devices
 from stencilgen.runtime.bounds import Bounds
 from stencilgen.runtime.devices import Device, DeviceCopy, Traffic
 from stencilgen.runtime.execution import Outcome
-from stencilgen.runtime.foreign import Borrowed
+from stencilgen.runtime.foreign import Borrowed, packed_strides
 from stencilgen.runtime.storage import ALIGNMENT, Home, span_of
 
 Arrays = dict[Array, Memory]
@@ -77,21 +79,17 @@ class DeviceSpace(HostSpace):
         self, kernel: Run, scalars: Scalars, memory: Arrays, stay: bool, traffic: Traffic
     ) -> Outcome:
         # Even an empty array needs an address on the device.
-        memory = {
-            array: held if held.values.size else _one(array) for array, held in memory.items()
-        }
+        memory = memory | {a: _one(a) for a, held in memory.items() if not held.values.size}
         copies: dict[Array, DeviceCopy] = {}
         buffers: dict[Any, Any] = {}
         try:
             with ExitStack() as loans:
                 for array in (*self._whole, *self._streamed):
                     held, address = memory[array], 0
-                    if array in self._streamed:
-                        held.current(writing=array in self.bounds.written)
-                    elif isinstance(held.home, Borrowed):
+                    if isinstance(held.home, Borrowed):
                         address = self.device.keep(held.values, held.home.address)
                         loans.callback(self.device.drop, held.values, address, True)
-                    elif copy := self._twin(array, held, stay, traffic):
+                    elif copy := self._twin(array, held, stay and array in self._whole, traffic):
                         copies[array], address = copy, copy.address
                     buffers[array.buffer] = (*span_of(held.values), address)
                 for array in self.bounds.written.intersection(copies):
@@ -150,16 +148,23 @@ def _one(array: Array) -> Memory:
 
 
 def _unfit(memory: Arrays) -> list[Array]:
-    """The caller's own arrays that cannot go to a device as a block to themselves."""
+    """The caller's own arrays that cannot be used on a device as a block to themselves."""
     spans = {array: span_of(held.values) for array, held in memory.items()}
+    lent = {array: held.home for array, held in memory.items() if isinstance(held.home, Borrowed)}
 
     def overlaps(array: Array) -> bool:
         start, size = spans[array]
         others = (span for other, span in spans.items() if other is not array)
         return any(first < start + size and start < first + length for first, length in others)
 
+    def is_plain(values: NDArray[Any]) -> bool:
+        packed = values.strides == packed_strides(values.shape, values.itemsize)
+        return not values.size or (packed and values.ctypes.data % values.itemsize == 0)
+
     loose = (array for array, held in memory.items() if held.home is None)
-    return [a for a in loose if not memory[a].values.flags.c_contiguous or overlaps(a)]
+    # OpenACC ends the process if one address on the device is mapped twice.
+    repeated = [b for a, b in combinations(lent, 2) if lent[a].overlaps(lent[b])]
+    return [a for a in loose if not is_plain(memory[a].values) or overlaps(a)] + repeated
 
 
 def _readable(size: int) -> str:
