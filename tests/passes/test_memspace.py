@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+from trees import assign, at, fields, kernel_of, lines, sweep, temporary, x
+
+from stencilgen.ir.expr import Parameter
+from stencilgen.ir.kernel import Ring
+from stencilgen.passes.memspace import map_onmemspace
+from stencilgen.passes.offload import offload_sweeps
+from stencilgen.passes.phases import split_phases
+from stencilgen.passes.rings import RING_STATE
+
+a, b, c = fields("a b c")
+
+
+def copy(target, source):
+    return sweep(assign(at(target, x), at(source, x)))
+
+
+def offloaded(*body):
+    return offload_sweeps(kernel_of(*body)).entry.body
+
+
+def mapped(*body, rings=()):
+    kernel = map_onmemspace(replace(split_phases(kernel_of(*body)), rings=rings))
+    return lines(kernel, "setup"), lines(kernel, "teardown")
+
+
+def test_only_what_is_written_comes_back():
+    assert mapped(*offloaded(copy(a, b))) == (
+        ["transfer copy_in b", "transfer copy_in a"],
+        ["transfer copy_out a", "transfer release a", "transfer release b"],
+    )
+
+
+def test_temporaries_never_move_and_each_argument_moves_once():
+    scratch = temporary("scratch", 10)
+    assert mapped(*offloaded(copy(scratch, a), copy(a, scratch))) == (
+        ["transfer copy_in a"],
+        ["transfer copy_out a", "transfer release a"],
+    )
+
+
+def test_only_launches_count():
+    assert mapped(copy(a, b)) == ([], [])
+    assert mapped(copy(c, c), *offloaded(copy(a, b))) == mapped(*offloaded(copy(a, b)))
+
+
+def test_a_streamed_argument_gets_a_ring_instead():
+    (u,) = fields("u", rank=2)
+    ring = Ring(u, 3, Parameter("ring", RING_STATE))
+    setup, teardown = mapped(*offloaded(sweep(assign(at(u, 0, x), at(u, 1, x)))), rings=(ring,))
+    assert setup == ["call open_ring (ring, device, u_buffer) support (3, 8*u_stride0)"]
+    assert teardown == ["call close_ring (ring) support"]
