@@ -1,0 +1,37 @@
+"""These tests run on the GPU if there is one, and otherwise on the emulator."""
+
+import gc
+
+import pytest
+from on_device import Emulator, require_toolchain
+
+from stencilgen import switchconfig
+from stencilgen.backends.cuda import driver
+
+
+@pytest.fixture(scope="session")
+def platform(pytestconfig):
+    return pytestconfig.getoption("platform") or driver.architecture() or "emulator"
+
+
+@pytest.fixture(params=["cuda", "openacc"])
+def language(request, platform):
+    """Makes each device language in turn that of the Operators which name none."""
+    if platform != "emulator":
+        require_toolchain(request.param)
+    with switchconfig(language=request.param, platform=platform):
+        yield request.param
+
+
+@pytest.fixture
+def emulator(platform):
+    """The emulator's controls. The test fails if it leaves anything on the device."""
+    # One process cannot have both the emulator's OpenACC device and a real one.
+    if platform != "emulator":
+        pytest.skip("needs --platform emulator")
+    gc.collect()
+    controls = Emulator()
+    held, capacity = controls.held(), controls.capacity()
+    yield controls
+    controls.set_capacity(capacity)
+    assert controls.held() == held
