@@ -2,14 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-compilers test-emulator lint clean
 
 # For another model: make demo DEMO="--model vp.bin --shape 1601 401 --spacing 7.5"
 demo: $(VENV)/has-plot
 	$(BIN)/python examples/shot.py $(DEMO)
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto $(TESTS)
+	$(BIN)/python -m pytest -q -n auto -m 'not toolchain' $(TESTS)
+
+# Builds for real GPUs, with nvcc and with gcc's offloading. Nothing is run.
+test-compilers: $(VENV)/has-test $(if $(shell command -v nvcc),,$(VENV)/has-cuda)
+	$(BIN)/python -m pytest -q -n auto -m toolchain tests/gpu
+
+# The analytical solutions, in both device languages.
+test-emulator: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --platform=emulator --language=cuda tests/analytical
+	$(BIN)/python -m pytest -q -n auto --platform=emulator --language=openacc tests/analytical
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--language", help="the language of Operators that do not name one")
-    parser.addoption("--platform", help="where device code runs, such as `emulator`")
+    parser.addoption("--platform", choices=["emulator"], help="leave any GPU unused")
 
 
 def pytest_configure(config):

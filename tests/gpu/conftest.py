@@ -11,7 +11,8 @@ from stencilgen.backends.cuda import driver
 
 @pytest.fixture(scope="session")
 def platform(pytestconfig):
-    return pytestconfig.getoption("platform") or driver.architecture() or "emulator"
+    """The default one stands for the visible GPU, and also lets host Operators run."""
+    return pytestconfig.getoption("platform") or ("cpu64" if driver.architecture() else "emulator")
 
 
 @pytest.fixture(params=["cuda", "openacc"])
