@@ -54,6 +54,7 @@ class Operator(checks.Unpicklable):
         language: str | None = None,
         platform: str | None = None,
         compiler: str | None = None,
+        autotuning: Any = None,  # Devito's. Long runs tune themselves.
         **extra: Any,
     ) -> None:
         reject_extra(self, extra)
@@ -159,7 +160,8 @@ class Operator(checks.Unpicklable):
         if before:
             before._run(before._own(overrides))
         for taken in range(0, n, every):
-            summary += loop._run(loop._own(overrides) | steps(taken, min(taken + every, n)))
+            count = min(every, n - taken)  # The callback may have moved the fields on.
+            summary += loop._run(loop._own(overrides) | self._steps(count, overrides)(0, count))
             if (
                 taken + every <= n
                 and (answer := callback(taken + every)) is not None
@@ -176,7 +178,8 @@ class Operator(checks.Unpicklable):
             raise InvalidOperator(
                 f"`advance` needs one time loop, and `{self.name}` has {len(clocks)}. Use `apply`."
             )
-        clock, given = clocks[0], self._signature.resolve(self._own(overrides))
+        named = {k: v for k, v in overrides.items() if k in self._signature.meanings}
+        clock, given = clocks[0], self._signature.resolve(named)
         low, high = clock.dimension.symbolic_min, clock.dimension.symbolic_max
         if low in given or high in given:
             raise InvalidArgument(
