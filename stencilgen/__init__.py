@@ -115,6 +115,7 @@ from stencilgen.dsl.tensors import (
 )
 from stencilgen.exceptions import (
     CompilationError,
+    DeviceError,
     InvalidArgument,
     InvalidOperator,
     InvalidType,
@@ -126,6 +127,7 @@ from stencilgen.exceptions import (
 )
 from stencilgen.missing import stand_ins_for as _stand_ins_for
 from stencilgen.operator import Operator
+from stencilgen.runtime.devices import resident
 from stencilgen.settings import configuration, error, info, set_log_level, switchconfig, warning
 
 __version__ = "0.1.0"
@@ -157,13 +159,13 @@ __all__ = [  # noqa: RUF022
     "Heaviside", "KroneckerDelta", "Piecewise",
     "re", "im", "conjugate", "arg", "Real", "Imag", "Conj",
     # Running.
-    "Operator", "configuration", "switchconfig", "clear_cache",
+    "Operator", "resident", "configuration", "switchconfig", "clear_cache",
     "set_log_level", "info", "warning", "error",
     "norm", "inner", "sum", "sumall", "mmax", "mmin",
     "assign", "smooth", "gaussian_smooth", "initialize_function",
     # Errors.
     "StencilgenError", "InvalidArgument", "InvalidType", "InvalidOperator", "Unsupported",
-    "OutOfBounds", "OutOfMemory", "NonFinite", "CompilationError",
+    "OutOfBounds", "OutOfMemory", "NonFinite", "CompilationError", "DeviceError",
 ]  # fmt: skip
 
 

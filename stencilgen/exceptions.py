@@ -59,6 +59,11 @@ class NonFinite(StencilgenError, FloatingPointError):
     """A run left NaN or infinity in a field, and `configuration['nonfinite']` is 'error'."""
 
 
+# Devito's names, for programs that catch them.
+DevitoError = StencilgenError
+ExecutionError = DeviceError
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them when none is near."""
     choices = sorted(known)

@@ -38,9 +38,11 @@ _SETTINGS = {
 # Devito's settings that steer machinery we do not have, with their defaults.
 _WITHOUT_EFFECT = {
     "autopadding": False,
+    "autopadding-mode": None,
     "autotuning": False,
     "develop-mode": False,
     "first-touch": False,
+    "ignore-unknowns": False,
     "opt-options": None,
     "profiling": "basic",
     "safe-math": False,

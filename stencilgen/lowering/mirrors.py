@@ -37,8 +37,8 @@ def mirrored(
     for (axis, side), extension in extensions.items():
         halo[axis][side] = max(halo[axis][side], extension.depth)
     storage = Storage(field.name, shape, tuple(map(tuple, halo)), np.dtype(field.dtype), True)
-    copy = Memory(storage.with_halo, storage.origin)
-    copy.part(held.limits)[...] = held.values
+    copy = Memory(storage.with_halo, storage.origin, storage)
+    copy.part(held.limits)[...] = held.current()
     for (axis, side), extension in sorted(extensions.items()):
         values, below = np.moveaxis(copy.values, axis, 0), halo[axis][side]
         half_cells = int(2 * field.place[field.dimensions[axis].axis])

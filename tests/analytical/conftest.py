@@ -6,7 +6,9 @@ import pytest
 @pytest.fixture
 def report(record_property):
     """`report(order=..., error=...)` adds figures to the test's row."""
-    return lambda **figures: record_property("measured", figures)
+    return lambda **figures: record_property(
+        "measured", {name: float(value) for name, value in figures.items()}
+    )
 
 
 def pytest_terminal_summary(terminalreporter, config):
