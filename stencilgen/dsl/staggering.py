@@ -67,6 +67,9 @@ def located_at(expr: Any, place: Place) -> Any:
     def rule(node: Any) -> Any:
         if isinstance(node, Derivative):
             return _derivative_at(node, place)
+        if node.is_Add and (differences := _written_out(node)):
+            others = (term for term in node.args if term not in differences)
+            return sympy.Add(*differences, *(rewrite(term, rule) for term in others))
         if isinstance(node, Coordinate):
             return moved(node, node.dimension, place.get(node.dimension.axis, 0))
         if not isinstance(node, Located):
@@ -77,6 +80,32 @@ def located_at(expr: Any, place: Place) -> Any:
         return node
 
     return rewrite(expr, rule)
+
+
+def _written_out(total: Any) -> set[Any]:
+    """The terms of a sum that are a derivative after `.evaluate`, which stays where it is.
+
+    Such terms hold the same fields, all of one place, over the same spacings, and they cancel
+    where the fields are constant.
+    """
+    groups: dict[Any, list[Any]] = {}
+    for term in total.args:
+        fields = frozenset(fields_in(term))
+        units = {d.unit for field in fields for d in field.space_dimensions}
+        powers = (factor for factor in sympy.Mul.make_args(term) if factor.is_Pow)
+        spacings = frozenset(p for p in powers if p.base in units and p.exp.is_negative)
+        together = len({place_of(field) for field in fields}) == 1
+        if spacings and together and not term.has(Derivative):
+            groups.setdefault((fields, spacings), []).append(term)
+    several = (terms for terms in groups.values() if len(terms) > 1)
+    return {term for terms in several if _cancel(terms) for term in terms}
+
+
+def _cancel(terms: list[Any]) -> bool:
+    def steady(node: Any) -> Any:
+        return node.function if isinstance(node, Located) else None
+
+    return bool(sympy.Add(*(rewrite(term, steady) for term in terms)) == 0)
 
 
 def _placed_by_hand(expr: Any) -> Iterator[tuple[Any, Dimension]]:

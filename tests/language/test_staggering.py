@@ -154,3 +154,22 @@ def test_staggered_field_is_interpolated_from_where_it_lives():
     probes = SparseFunction("probes", GRID, 5, coordinates=where)
     run(probes.interpolate(v))
     assert_allclose(probes.data, where @ (2, -1))
+
+
+def test_derivative_that_is_written_out_is_not_averaged_again():
+    grid = unit_grid(8, 6)
+    x, y = grid.dimensions
+    values = noise(grid.shape)
+    p = field("p", grid, values, space_order=2)
+    vx = field("vx", grid, staggered=x)
+    difference, mean = shifted(values, 1) - values, (shifted(values, 1) + values) / 2
+    written = p.dx(x0=x + x.spacing / 2).evaluate
+    for value, expected in [
+        (written, difference),
+        (p + 2 * written, mean + 2 * difference),
+        (p * written, mean * difference),
+        (p.dy.evaluate, shifted(values, 1, axis=1) - values),
+        (p / x.spacing + p.shift(y, y.spacing) / x.spacing, mean + shifted(mean, 1, axis=1)),
+    ]:
+        run(Eq(vx, value))
+        assert_allclose(vx.data, expected, atol=1e-14)
