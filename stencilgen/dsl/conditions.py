@@ -15,6 +15,14 @@ from stencilgen.dsl.symbols import Constant, Variable
 from stencilgen.exceptions import InvalidArgument, InvalidType
 
 
+class Factor(Constant):
+    """A factor in time that was given as a number. A run may be given another."""
+
+    def __init__(self, name: str, value: int, dtype: Any) -> None:
+        super().__init__(name, value, dtype)
+        self._identity = (value,)  # So that dimensions that are described alike stay equal.
+
+
 class ConditionalDimension(DerivedDimension):
     """An equation that holds this dimension runs only at some values of its `parent`.
 
@@ -48,7 +56,13 @@ class ConditionalDimension(DerivedDimension):
         self.condition = None if condition is None else sympy.sympify(condition)
         self.symbolic_factor = sympy.sympify(1 if factor is None else factor)
         self.spacing = self.parent.spacing * self.symbolic_factor
+        if self.is_Time and isinstance(factor, int) and factor > 1:
+            self.symbolic_factor = Factor(f"{name}f", factor, int)
         self._identity = (self.parent, self.symbolic_factor, self.guard, self.indirect)
+
+    @property
+    def spacing_in_run(self) -> Any:
+        return self.parent.spacing_in_run * self.symbolic_factor
 
     @property
     def factor_data(self) -> int | None:

@@ -81,7 +81,7 @@ class Derivative(Expandable):
         if expr.is_number:
             return sympy.S.Zero if any(order for _, order in orders) else expr
         partials = tuple(Partial(d, order, _default_order(expr, d)) for d, order in orders)
-        spacings = sympy.Tuple(*(d.spacing for d, _ in orders))
+        spacings = sympy.Tuple(*(d.spacing_in_run for d, _ in orders))
         return cls._make((expr, spacings, sympy.Tuple()), partials, False, True)(**options)
 
     @classmethod

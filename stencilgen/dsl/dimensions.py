@@ -45,6 +45,11 @@ class Dimension(Scalar):
         return self
 
     @property
+    def spacing_in_run(self) -> Any:
+        """`spacing`, with a symbol for any factor that a run can change."""
+        return self.spacing
+
+    @property
     def min_name(self) -> str:
         return f"{self.name}_m"
 

@@ -40,7 +40,7 @@ class Expandable(Differentiable):
                 accuracy = min(outer.fd_order, partial.fd_order)
                 partial = replace(outer, order=outer.order + partial.order, fd_order=accuracy)
             merged[partial.dimension] = partial
-        args = (inner.args[0], sympy.Tuple(*(d.spacing for d in merged)), sympy.Tuple())
+        args = (inner.args[0], sympy.Tuple(*(d.spacing_in_run for d in merged)), sympy.Tuple())
         return self._make(args, tuple(merged.values()), False, False)
 
     def _eval_expand_product_rule(self, **_: Any) -> Any:
@@ -52,7 +52,7 @@ class Expandable(Differentiable):
         def along(operand: Any, partial: Any) -> Any:
             if not partial.order:
                 return operand
-            args = (operand, sympy.Tuple(partial.dimension.spacing), sympy.Tuple())
+            args = (operand, sympy.Tuple(partial.dimension.spacing_in_run), sympy.Tuple())
             if operand.is_number:
                 return sympy.S.Zero
             return self._make(args, (partial,), False, False)._eval_expand_product_rule()

@@ -8,6 +8,7 @@ import numpy as np
 
 from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import SparseFunction
+from stencilgen.dsl.symbols import Constant
 from stencilgen.exceptions import InvalidArgument, InvalidType
 from stencilgen.ir.evaluation import Memory
 from stencilgen.runtime.foreign import Borrowed, as_array
@@ -50,7 +51,7 @@ def _check_field(formal: DiscreteFunction, given: DiscreteFunction) -> None:
             "grid dimensions": field.grid.dim if isinstance(field, SparseFunction) else None,
             "staggering": [float(place) for place in field.place.values()],
             "first index in its grid": field.start,
-            "subsampling factors": [getattr(d, "symbolic_factor", 1) for d in field.dimensions],
+            "subsampling factors": list(map(_fixed_factor, field.dimensions)),
             "interpolation": (field.interpolation, field.r) if field.is_SparseFunction else None,
             "positions": [s.dtype for s in field.sources] if field.is_SparseFunction else None,
             "periodic axes": getattr(field.grid and field.grid.root, "periodic", None)
@@ -70,6 +71,12 @@ def _check_field(formal: DiscreteFunction, given: DiscreteFunction) -> None:
                 f"`{given.name}` cannot stand in for `{formal.name}`: it has {trait} = "
                 f"{found[trait]}, and the Operator was built for {expected[trait]}."
             )
+
+
+def _fixed_factor(dimension: Any) -> Any:
+    """A run takes a factor in time from its fields. Any other is part of the Operator."""
+    factor = getattr(dimension, "symbolic_factor", 1)
+    return "variable" if dimension.is_Time and isinstance(factor, Constant) else factor
 
 
 def _from_array(formal: DiscreteFunction, given: Any, written: bool) -> Actual:

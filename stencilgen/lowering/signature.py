@@ -4,10 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from stencilgen.dsl import checks
 from stencilgen.dsl.complex import Part
 from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.sparse import SparseFunction
-from stencilgen.dsl.symbols import Attribute
+from stencilgen.dsl.symbols import Attribute, Constant
 from stencilgen.exceptions import InvalidArgument, InvalidType, reject_unknown
 from stencilgen.lowering.catalogue import Catalogue
 
@@ -71,7 +72,27 @@ class Signature:
             given[meaning] = value
             if isinstance(meaning, SparseFunction) and isinstance(value, SparseFunction):
                 implied |= zip(meaning.sources, value.sources, strict=False)
-        return implied | given
+        given = implied | given
+        return given | self._factors(given) if given else given
+
+    def _factors(self, given: dict[Any, Any]) -> dict[Any, int]:
+        """The subsampling factors that the fields of this run change."""
+        found: dict[Any, dict[int, str]] = defaultdict(dict)
+        for formal in self.catalogue.arrays:
+            field = given[formal] if isinstance(given.get(formal), DiscreteFunction) else formal
+            for own, other in zip(formal.dimensions, field.dimensions, strict=False):
+                factor = getattr(own, "symbolic_factor", None)
+                if isinstance(factor, Constant) and getattr(other, "factor", None):
+                    value = given.get(factor, other.factor_data)
+                    value = value.data if isinstance(value, Constant) else value
+                    found[factor][checks.whole(value, f"The factor `{factor}`", 1)] = field.name
+        for factor, values in found.items():
+            if len(values) > 1:
+                listed = ", ".join(f"`{name}` has {value}" for value, name in values.items())
+                raise InvalidArgument(
+                    f"The fields differ in the factor `{factor}`: {listed}. Pass fields that agree."
+                )
+        return {factor: n for factor, (n,) in found.items() if n != factor.data}
 
 
 def _components(keyword: str, whole: _Components, value: Any) -> dict[Any, Any]:
