@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stencilgen.dsl import checks
-from stencilgen.dsl.discrete import DiscreteFunction, Timed
+from stencilgen.dsl.differentiable import fields_in
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.equations import Eq
 from stencilgen.dsl.fields import Function
+from stencilgen.dsl.timed import Timed
 from stencilgen.exceptions import InvalidArgument, InvalidType, keywords_of, reject_unknown
 from stencilgen.operator import Operator
 
@@ -59,6 +61,16 @@ def _run_at_every_level(equation: Eq, **settings: Any) -> None:
     if not isinstance(target, Timed):
         Operator(equation, **settings).apply(**arguments)
         return
+    step = target.time_dim.unit
+    if (
+        _walls_hold(step, target)
+        and step.name not in arguments
+        and target not in fields_in(equation.rhs)
+    ):
+        # With no `dt` they have no value yet. An Operator sets them before it reads them.
+        bare = target.func(bc=None)
+        bare.storage = target.storage
+        equation, target = equation.func(bare.func(*equation.lhs.args), equation.rhs), bare
     bounds, state = {}, (target.latest_step, target.has_run)
     if equation.lhs == target:
         time = target.time_dim.root
@@ -66,6 +78,11 @@ def _run_at_every_level(equation: Eq, **settings: Any) -> None:
         bounds = {time.min_name: 0, time.max_name: target.time_size - 1}
     Operator(equation, **settings).apply(**bounds | arguments)
     target.stand_at(*state)
+
+
+def _walls_hold(symbol: Any, field: DiscreteFunction) -> bool:
+    sides = (side for pair in field.boundaries.values() for side in pair)
+    return any(value.has(symbol) for side in sides for value in getattr(side, "values", ()))
 
 
 def _fill_halo(field: Any, value: Any) -> None:

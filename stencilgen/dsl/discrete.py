@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import Located
 from stencilgen.dsl.dimensions import Dimension, Sides, in_points
+from stencilgen.dsl.levels import view_of
 from stencilgen.dsl.subclassing import Subclassable, as_keywords
 from stencilgen.dsl.symbols import serial_numbers
-from stencilgen.dsl.taps import moved
 from stencilgen.dsl.tuples import ByDimension
 from stencilgen.exceptions import InvalidArgument, InvalidType
 from stencilgen.runtime.storage import Storage
@@ -73,7 +73,7 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
             self._initialize(np.asarray(initializer))
 
     def _initialize(self, values: NDArray[Any]) -> None:
-        view = self.data if values.shape == self.shape else self.data_with_halo
+        view = self.storage.domain if values.shape == self.shape else self.storage.with_halo
         try:
             view[...] = values
         except (TypeError, ValueError):
@@ -120,9 +120,9 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
             for index, d, half in triples
         )
 
-    def indexify(self) -> Indexed:
-        """The same value, written as an element of the array."""
-        return self[self.cells]
+    def indexify(self, subs: Any = None) -> Indexed:
+        """The same value, written as an element of the array; `subs` then acts on the indices."""
+        return self[self.cells].subs(subs) if subs else self[self.cells]
 
     @property
     def indexed(self) -> Self:
@@ -180,6 +180,11 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     shape_allocated = shape_with_halo
 
     @property
+    def symbolic_shape(self) -> ByDimension:
+        """`shape_with_halo`, as sympy numbers."""
+        return ByDimension(map(sympy.Integer, self.shape_with_halo), self.dimensions)
+
+    @property
     def size(self) -> int:
         """The number of elements, halo included."""
         return math.prod(self.shape_with_halo)
@@ -215,8 +220,8 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
 
     @property
     def data(self) -> NDArray[Any]:
-        """The values in the domain, as a NumPy view."""
-        return self.storage.on_host().domain.view()
+        """The values in the domain, as a NumPy view. In a ring, the time index wraps."""
+        return view_of(self.storage.on_host().domain, self.ring)
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -226,7 +231,7 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
 
     @property
     def data_with_halo(self) -> NDArray[Any]:
-        return self.storage.on_host().with_halo.view()
+        return view_of(self.storage.on_host().with_halo, self.ring)
 
     @data_with_halo.setter
     def data_with_halo(self, values: Any) -> None:
@@ -234,15 +239,25 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
 
     @property
     def data_ro_domain(self) -> NDArray[Any]:
-        return np.broadcast_to(self.storage.on_host(writing=False).domain, self.shape)
+        values = self.storage.on_host(writing=False).domain
+        return view_of(np.broadcast_to(values, self.shape), self.ring)
 
     def data_gather(self) -> NDArray[Any]:
         """A copy of the values in the domain."""
-        return self.data_ro_domain.copy()
+        return np.array(self.data_ro_domain)
 
     @property
     def data_ro_with_halo(self) -> NDArray[Any]:
-        return np.broadcast_to(self.storage.on_host(writing=False).with_halo, self.shape_with_halo)
+        values = self.storage.on_host(writing=False).with_halo
+        return view_of(np.broadcast_to(values, self.shape_with_halo), self.ring)
+
+    @property
+    def latest(self) -> Any:
+        raise AttributeError("latest")
+
+    @latest.setter
+    def latest(self, _: Any) -> None:
+        raise InvalidType(f"`{self.name}` has no time levels, and so no `latest`. Set its `.data`.")
 
     def along_extra_dimension(self) -> list[Self]:
         """The field at each index of its one dimension that is neither space nor time."""
@@ -316,54 +331,3 @@ class Indexed(Located):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Indexed, (self.function, *self.args)
-
-
-class Timed(DiscreteFunction):
-    """A field with a time dimension."""
-
-    time_dim: Dimension
-    has_run = False
-    _step: int | None = None
-
-    @property
-    def forward(self) -> Any:
-        """The field at the latest level of a centred `.dt2`: one step on, up to time_order 3."""
-        return moved(self, self.time_dim, max(self.time_order // 2, 1))
-
-    @property
-    def backward(self) -> Any:
-        """The field as many steps earlier as `forward` is later."""
-        return moved(self, self.time_dim, -max(self.time_order // 2, 1))
-
-    @property
-    def time_size(self) -> int:
-        """How many time levels it holds."""
-        return self.shape[self.dimensions.index(self.time_dim)]
-
-    @property
-    def latest_step(self) -> int:
-        """The time level that an Operator wrote last. Before any has, it is `time_order - 1`."""
-        return max(self.time_order - 1, 0) if self._step is None else self._step
-
-    @latest_step.setter
-    def latest_step(self, step: int) -> None:
-        step = checks.whole(step, f"The `latest_step` of `{self.name}`")
-        if not self.ring and not 0 <= step < self.time_size:
-            raise InvalidArgument(
-                f"`{self.name}` holds steps 0 to {self.time_size - 1}, and not {step}."
-            )
-        self.stand_at(step)
-
-    def stand_at(self, step: int, has_run: bool = True) -> None:
-        self._step = step if self.ring else min(max(step, 0), self.time_size - 1)
-        self.has_run = has_run
-
-    @property
-    def latest(self) -> NDArray[Any]:
-        """The values at `latest_step`, as a NumPy view."""
-        levels = np.moveaxis(self.data, self.dimensions.index(self.time_dim), 0)
-        return levels[self.latest_step % self.time_size, ...]
-
-    @latest.setter
-    def latest(self, values: Any) -> None:
-        self.latest[...] = values

@@ -14,11 +14,12 @@ from stencilgen.dsl.boundaries import read_boundaries
 from stencilgen.dsl.derivatives import Derivative
 from stencilgen.dsl.differentiable import lift
 from stencilgen.dsl.dimensions import DefaultDimension, Dimension, displacement
-from stencilgen.dsl.discrete import DiscreteFunction, Timed
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.grid import Grid
 from stencilgen.dsl.staggering import read_staggering
 from stencilgen.dsl.subdomains import SubDomain
 from stencilgen.dsl.taps import moved
+from stencilgen.dsl.timed import Timed
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra, warn
 from stencilgen.settings import PERF, log
 

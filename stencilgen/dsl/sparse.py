@@ -11,10 +11,11 @@ from stencilgen.differences.interpolation import SINC_RADII, linear_weights, sin
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import Located, rewrite
 from stencilgen.dsl.dimensions import Dimension, PointDimension
-from stencilgen.dsl.discrete import DiscreteFunction, Timed
+from stencilgen.dsl.discrete import DiscreteFunction
 from stencilgen.dsl.equations import Eq, Equations
 from stencilgen.dsl.fields import Function, drop_idle_keywords, layout
 from stencilgen.dsl.grid import Grid
+from stencilgen.dsl.timed import Timed
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, warn
 
 Values = NDArray[Any]
@@ -89,7 +90,7 @@ class SparseFunction(DiscreteFunction):
             raise InvalidArgument(f"The `shape` of `{name}`, {shape}, does not agree with {sizes}.")
         super().__init__(name, grid, dimensions, shape, dtype, space_order, initializer)
         self.interpolation, self.r = interpolation, _radius(interpolation, r, name)
-        self.coordinates = self._per_point("coords", coordinates, np.float64)
+        self._coordinates = self._per_point("coords", coordinates, np.float64)
         # What decides where the points are, and their weights.
         self.sources: tuple[Any, ...] = (self.coordinates,)
 
@@ -136,6 +137,15 @@ class SparseFunction(DiscreteFunction):
                 f"The `{what}` of `{self.name}` must be numbers of shape {shape}."
             ) from None
         return field
+
+    @property
+    def coordinates(self) -> Function:
+        return self._coordinates
+
+    @coordinates.setter
+    def coordinates(self, values: Any) -> None:
+        """Operators hold the field itself, so it keeps its place and takes the values."""
+        self._coordinates.data = self._per_point("coords", values, np.float64).data
 
     @property
     def coordinates_data(self) -> Values:
@@ -278,14 +288,16 @@ class PrecomputedSparseFunction(SparseFunction):
                 f"Give `{self.name}` its `gridpoints` or its `coordinates`, not both."
             )
         self.r, self.interpolation = width // 2, "precomputed"
-        self.interpolation_coeffs = self._per_point(
-            "interp_coeffs", interpolation_coeffs, np.float64, width
-        )
+        self._weights = self._per_point("interp_coeffs", interpolation_coeffs, np.float64, width)
         self._gridpoints = None
         if gridpoints is not None:
             self._gridpoints = self._per_point("gridpoints", gridpoints, np.int64)
         positions = self.coordinates if gridpoints is None else self._gridpoints
         self.sources = (positions, self.interpolation_coeffs)
+
+    @property
+    def interpolation_coeffs(self) -> Function:
+        return self._weights
 
     @property
     def interpolation_coeffs_data(self) -> Values:

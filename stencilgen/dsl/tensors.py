@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
 
+import numpy as np
 import sympy
 
 from stencilgen.dsl import checks
@@ -126,6 +127,15 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
             f"A {type(self).__name__} has no attribute `{name}`; its components may."
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Python would take such an assignment, and no field would change."""
+        if name.startswith(("data", "latest")) and not hasattr(type(self), name):
+            raise InvalidType(
+                f"`{self.name or self}` has no `{name}` to set. The values are in its components, "
+                "as in `v[0].data`."
+            )
+        super().__setattr__(name, value)
+
     def __call__(self, **options: Any) -> Any:
         """As in `v.dx(fd_order=2)`."""
         return self._map(lambda entry: entry(**options) if isinstance(entry, Derivative) else entry)
@@ -208,6 +218,42 @@ class TensorTimeFunction(TensorFunction):
         for field in fields_in(self):
             if field.is_TimeFunction:
                 field.latest_step = step
+
+    @property
+    def latest(self) -> tuple[Any, ...]:
+        """A view for each component, in rows for a tensor. It takes the same, or one number."""
+        views = [0 if entry == 0 else entry.latest for entry in self._entries_at_rest()]
+        rows = (tuple(views[i : i + self.cols]) for i in range(0, len(views), self.cols))
+        return tuple(views if self.is_VectorValued else rows)
+
+    @latest.setter
+    def latest(self, values: Any) -> None:
+        entries, given = self._entries_at_rest(), [values]
+        for count in (len(self),) if self.is_VectorValued else self.shape:
+            parts = [list(part) if np.iterable(part) else [part] * count for part in given]
+            given = [value for part in parts for value in part]
+            if any(len(part) != count for part in parts):
+                raise InvalidArgument(f"`{self.name}.latest` needs a value for each component.")
+        shape = self.values()[0].latest.shape
+        if isinstance(values, np.ndarray) and values.shape == shape:
+            raise InvalidArgument(f"`{self.name}.latest` needs an array for each component.")
+        levels: dict[Any, Any] = {sympy.S.Zero: np.zeros(())}
+        for entry, value in zip(entries, given, strict=True):
+            try:  # A copy, since the value may be a view of another component.
+                level = np.broadcast_to(np.array(value, getattr(entry, "dtype", None)), shape)
+            except (TypeError, ValueError):
+                raise InvalidArgument(f"`{entry}` needs numbers of shape {shape}.") from None
+            known = levels.setdefault(entry, level)
+            if known is not level and (known != level).any():
+                kind = "diagonal" if entry == 0 else "symmetric"
+                raise InvalidArgument(f"`{self.name}` is {kind}, and its new `latest` is not.")
+        for field in self.values():
+            field.latest = levels[field]
+
+    def _entries_at_rest(self) -> list[Any]:
+        if not all(e == 0 or (isinstance(e, TimeFunction) and e == e.function) for e in self):
+            raise InvalidType(f"`{self}` is an expression, and has no `latest`. Ask its fields.")
+        return list(self)
 
 
 class VectorFunction(TensorFunction):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.dsl.discrete import Timed
 from stencilgen.dsl.runge_kutta import StageFunction
+from stencilgen.dsl.timed import Timed
 from stencilgen.exceptions import InvalidArgument, InvalidOperator
 from stencilgen.ir.algebra import add, shift
 from stencilgen.ir.evaluation import Scalars, integer

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stencilgen import (
     Eq,
     Grid,
+    Operator,
     PrecomputedSparseFunction,
     SparseFunction,
     SparseTimeFunction,
@@ -85,3 +86,13 @@ def test_last_of_an_odd_number_of_weights_is_dropped_with_a_warning():
     with pytest.warns(UserWarning, match="last is not used"):
         found = spread(3, weights)
     assert_allclose(found, np.pad(np.outer(*weights[:, :2]), [(2, 2), (3, 2)]))
+
+
+def test_assigning_coordinates_moves_the_points():
+    grid = Grid(shape=(5,), extent=(4,))
+    f = field("f", grid, [0, 10, 20, 30, 40])
+    points = SparseFunction(name="s", grid=grid, npoint=2)
+    op = Operator(points.interpolate(f), language="numpy")
+    points.coordinates = [[0.5], [3]]
+    op.apply()
+    assert_allclose(points.data, [5, 30])
