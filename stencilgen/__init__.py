@@ -125,6 +125,7 @@ from stencilgen.exceptions import (
     StencilgenError,
     Unsupported,
 )
+from stencilgen.missing import also_importable_as as _also_importable_as
 from stencilgen.missing import stand_ins_for as _stand_ins_for
 from stencilgen.operator import Operator
 from stencilgen.runtime.devices import resident
@@ -174,3 +175,6 @@ def __getattr__(name: str) -> _Any:
     if name in _sympy.functions.__all__:
         return getattr(_sympy, name)
     return _stand_ins_for(__name__)(name)
+
+
+_also_importable_as(__name__, "mpi operations parameters")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import sympy
+
 from stencilgen.dsl import elementary
 from stencilgen.dsl.calculus import (
     cross_derivative,
@@ -16,7 +18,8 @@ from stencilgen.dsl.calculus import (
     laplace,
 )
 from stencilgen.dsl.derivatives import Derivative
-from stencilgen.dsl.differentiable import Differentiable
+from stencilgen.dsl.differentiable import Differentiable, lift
+from stencilgen.dsl.standins import stand_in
 from stencilgen.dsl.taps import centered, direct, left, right, transpose
 from stencilgen.missing import also_importable_as, stand_ins_for
 
@@ -25,6 +28,16 @@ __all__ = [  # noqa: RUF022
     "div", "grad", "curl", "laplace", "div45", "grad45", "curl45",
     "first_derivative", "generic_derivative", "cross_derivative",
 ]  # fmt: skip
+
+
+def _lifting(kind: type) -> Any:
+    def build(*args: Any, **options: Any) -> Any:
+        return lift(kind(*args, **options))
+
+    return stand_in(kind, build, kind.__name__, "As in sympy, with `.dx` and its kin.")
+
+
+Add, Mul, Pow = map(_lifting, (sympy.Add, sympy.Mul, sympy.Pow))
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +10,13 @@ from stencilgen.dsl import checks
 from stencilgen.dsl.coordinates import Coordinate
 from stencilgen.dsl.differentiable import lift
 from stencilgen.dsl.dimensions import Dimension, SpaceDimension, SteppingDimension, TimeDimension
+from stencilgen.dsl.distributor import Undivided
 from stencilgen.dsl.subdomains import Domain, Interior, Region
 from stencilgen.dsl.symbols import Constant, Origin, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
 
 
-class Points(NamedTuple):
-    """The size of an axis: in all, and in this process."""
-
-    glb: int
-    loc: int
-
-
-class Grid(checks.Unpicklable):
+class Grid(checks.Unpicklable, Undivided):
     """`shape` points, the first at `origin` and the last `extent` further on.
 
     Give `extent` or `spacing`; with neither, every side has length 1. `dtype` is the default
@@ -121,10 +115,6 @@ class Grid(checks.Unpicklable):
     def spacing_symbols(self) -> tuple[Any, ...]:
         return tuple(d.unit for d in self.dimensions)
 
-    @cached_property
-    def size_map(self) -> dict[Dimension, "Points"]:
-        return {d: Points(n, n) for d, n in zip(self.dimensions, self.shape, strict=True)}
-
     @property
     def origin_offset(self) -> tuple[float, ...]:
         """Where this process's part of the grid begins. It holds all of it."""
@@ -178,10 +168,6 @@ class Grid(checks.Unpicklable):
     def root(self) -> "Grid":
         """The whole grid, as for a SubDomain."""
         return self
-
-    @property
-    def shape_local(self) -> tuple[int, ...]:
-        return self.shape
 
     def __repr__(self) -> str:
         return f"Grid[extent={self.extent}, shape={self.shape}, dimensions={self.dimensions}]"

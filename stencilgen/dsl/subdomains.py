@@ -7,6 +7,7 @@ import numpy as np
 
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, SubDimension
+from stencilgen.dsl.distributor import Undivided
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
 
 Box = tuple[Dimension, ...]
@@ -71,7 +72,7 @@ class Region:
         return f"{type(self).__name__}[{self.name}{where}]"
 
 
-class SubDomain(Region):
+class SubDomain(Region, Undivided):
     """One box. A subclass sets `name`, and says in `define` which part of each axis it takes."""
 
     def define(self, dimensions: Box) -> dict[Dimension, Any]:

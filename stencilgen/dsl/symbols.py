@@ -111,6 +111,8 @@ class Constant(checks.Unpicklable, Scalar):
 class Spacing(Scalar):
     """The distance between neighbouring points: `h_x`, or `dt`."""
 
+    dtype, is_const = np.float64, True
+
 
 class Attribute(Scalar):
     """A number that describes a dimension."""

@@ -184,3 +184,26 @@ def test_logger_follows_the_level(caplog):
 def test_vector_has_no_data_of_its_own():
     with pytest.raises(AttributeError, match="components"):
         _ = sg.VectorFunction(name="v", grid=GRID).data
+
+
+def test_one_process_holds_the_whole_grid():
+    grid = unit_grid(7, 6)
+    x, _ = grid.dimensions
+    shared = grid.distributor
+    assert (shared.myrank, shared.nprocs, shared.is_parallel) == (0, 1, False)
+    assert (shared.topology, shared.glb_slices[x], grid.comm) == ((1, 1), slice(0, 7), None)
+    assert grid.interior.shape_local == grid.interior.distributor.shape == (5, 4)
+    f = Function(name="f", grid=grid, space_order=2)
+    assert (f.symbolic_shape, f.symbolic_shape[x]) == ((11, 10), 11)
+    assert f.indexify(subs={x: x + 1}) == f[x + 1, grid.dimensions[1]]
+
+
+def test_names_in_further_modules():
+    from stencilgen.finite_differences.differentiable import Add, Mul
+    from stencilgen.parameters import switchconfig
+
+    f = Function(name="f", grid=unit_grid(4))
+    assert isinstance(2 * f, Mul)
+    assert Add(f, 1).dx == (f + 1).dx
+    with switchconfig(language="C"):
+        pass
