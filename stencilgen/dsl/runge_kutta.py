@@ -56,7 +56,8 @@ def runge_kutta(
     previous: tuple[dict[Any, Any], Any] = ({u: u for u in rates}, 0)
     for number, (weights, factor, fraction) in enumerate(_SCHEMES[order], 1):
         last = number == order
-        targets = {u: u.forward if last else _stage_field(u, number) for u in rates}
+        # Not `forward`, which is two steps on from time_order 4.
+        targets = {u: moved(u, u.time_dim, 1) if last else _stage_field(u, number) for u in rates}
         for u, rate in rates.items():
             # Differences are kept whole: weights that sum to 1 only nearly would bias every step.
             differences = (sympy.UnevaluatedExpr(stage[u] - u) for stage in stages)

@@ -224,3 +224,11 @@ def test_systems_that_are_refused():
     sampled = ConditionalDimension("sampled", parent=grid.time_dim, factor=2)
     with pytest.raises(InvalidArgument, match="`w` keeps only some steps"):
         runge_kutta({started("w", grid, 0, time_dim=sampled, save=3): 1})
+
+
+@pytest.mark.parametrize("time_order", [2, 4, 6])
+def test_step_is_one_level_at_any_time_order(time_order):
+    u = TimeFunction(name="u", grid=unit_grid(2), time_order=time_order)
+    u.latest = 1
+    Operator(runge_kutta({u: -u}, order=2), language="numpy").advance(5, dt=0.5)
+    assert_allclose(u.latest, (1 - 0.5 + 0.5**2 / 2) ** 5)
