@@ -7,7 +7,7 @@ import numpy as np
 
 from stencilgen.dsl.runge_kutta import StageFunction
 from stencilgen.dsl.timed import Timed
-from stencilgen.exceptions import InvalidArgument, InvalidOperator
+from stencilgen.exceptions import InvalidArgument, InvalidOperator, warn
 from stencilgen.ir.algebra import add, shift
 from stencilgen.ir.evaluation import Scalars, integer
 from stencilgen.ir.expr import Expr, Parameter
@@ -46,6 +46,9 @@ class Clock:
         self._carried: dict[Timed, int] = {}
         self._inputs: dict[Timed, int] = {}
         self._results: dict[Timed, int] = {}
+        self._one_level = {
+            field for field, spans in read.items() if all(s.low == s.high == 0 for s in spans)
+        }
         for field, spans in written.items():
             base, lead = spans[0].base, self._newest(spans)
             self._levels[field] = self._level(base, lead, catalogue)
@@ -107,6 +110,8 @@ class Clock:
             step = default if self.direction < 0 and default is not None else max(fresh)
         for one in leading:
             _refuse_lost_values(one, step)
+        for formal in self._carried.keys() & self._one_level:
+            _review_start(fields[formal])
         return step
 
     def _refuse_untimed(self, fields: Fields) -> None:
@@ -168,3 +173,14 @@ def _refuse_lost_values(standing: _Standing, step: int) -> None:
             f"step {level}, which has none. Set `{field.name}.latest_step = {level}` before "
             f"writing `{field.name}.latest`."
         )
+
+
+def _review_start(field: Timed) -> None:
+    """For a scheme that reads one level, values in any other are as good as lost."""
+    if field.ring and not field.has_run and field.latest_step % field.time_size:
+        levels = np.moveaxis(field.data_ro_domain, field.ring[0], 0)
+        if not levels[field.latest_step % field.time_size].any() and levels[0].any():
+            warn(
+                f"`{field.name}` has values at step 0, but `advance` starts from its step "
+                f"{field.latest_step}, which has none. Put them in `{field.name}.latest`."
+            )

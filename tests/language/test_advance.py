@@ -226,3 +226,11 @@ def test_calls_that_are_refused():
         operator(Eq(f, 1)).advance(1)
     with pytest.raises(InvalidOperator, match="depend on `time`"):
         operator(Inc(f, u.grid.time)).advance(1, dt=1.0)
+
+
+def test_start_in_a_level_that_is_never_read_earns_a_warning():
+    u = timed(time_order=2)
+    u.data[0] = 5
+    with pytest.warns(UserWarning, match="Put them in `u.latest`"):
+        operator(Eq(u.forward, u + 1)).advance(1)
+    assert_array_equal(u.latest, 1)
