@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import sympy
@@ -25,7 +25,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 def name_of(name: Any, owner: str) -> str:
     if not isinstance(name, str) or not name:
-        raise InvalidType(f"A {owner} needs a `name` that is a non-empty string, not {name!r}.")
+        raise InvalidType(f"The {owner} needs a `name` that is a non-empty string, not {name!r}.")
     return name
 
 
@@ -95,3 +95,17 @@ class Unpicklable:
             f"A {type(self).__name__} cannot be pickled or copied. "
             "Store the arrays in `.data`, and build the objects again from your script."
         )
+
+
+class Declared:
+    """Refuses changes to what its constructor was given, which Operators would not follow."""
+
+    __slots__ = ()
+    _fixed: ClassVar[tuple[str, ...]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed and not np.array_equal(vars(self).get(name, value), value):
+            raise InvalidType(
+                f"The `{name}` of `{self}` is fixed. Make another {type(self).__name__} with it."
+            )
+        super().__setattr__(name, value)

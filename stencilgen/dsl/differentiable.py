@@ -55,9 +55,9 @@ class Differentiable(sympy.Expr):
             return np.result_type(*[f.dtype for f in fields_in(self)] or [np.float64]).type
         if name.startswith("d") and (found := _shortcut(self, name)) is not None:
             return found
-        raise AttributeError(
-            f"`{self}` has no attribute `{name}`" if name.startswith("d") else name
-        )
+        # Printing is slow, and sympy probes for many names.
+        worded = name.startswith(("d", "latest")) or name in ("forward", "backward")
+        raise AttributeError(f"`{self}` has no attribute `{name}`" if worded else name)
 
     @property
     def dimensions(self) -> tuple[Dimension, ...]:

@@ -25,7 +25,7 @@ from stencilgen.runtime.storage import Storage
 _COLLECT_AFTER = 256 << 20  # Bytes allocated between two searches for dead fields.
 
 
-class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
+class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Located):
     """A field. `f` and a moved copy such as `f.forward` share all their attributes."""
 
     is_Function = is_DiscreteFunction = is_AbstractFunction = True
@@ -34,6 +34,7 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     coefficients = "taylor"
     whole: tuple[str, int] | None = None  # The vector or tensor that it is part of, and where.
     _allocated_since_collection = 0
+    _fixed = ("shape", "dtype", "staggered", "halo", "save", "npoint")
     _iterable = False
     __iter__ = None  # Else Python would iterate with `__getitem__`, and never stop.
 
@@ -86,6 +87,14 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
         if name == "__iter__":  # Parts of sympy take whatever has this attribute for a list.
             raise AttributeError(name)
         return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Python would take these assignments, and nothing would come of them."""
+        if name in ("latest", "latest_step") and not hasattr(type(self), name):
+            raise InvalidType(f"`{self.name}` has no time, and so no `{name}`. Set its `.data`.")
+        if name == "bc" and type(self).__module__.startswith("stencilgen."):
+            raise InvalidType(f"`{self.name}` takes its `bc` when it is made. Pass `bc=` there.")
+        super().__setattr__(name, value)
 
     def func(self, *indices: Any, **changes: Any) -> Self:
         """The field at other indices; or, given keywords, a new field that is otherwise alike."""
@@ -250,14 +259,6 @@ class DiscreteFunction(checks.Unpicklable, Subclassable, Located):
     def data_ro_with_halo(self) -> NDArray[Any]:
         values = self.storage.on_host(writing=False).with_halo
         return view_of(np.broadcast_to(values, self.shape_with_halo), self.ring)
-
-    @property
-    def latest(self) -> Any:
-        raise AttributeError("latest")
-
-    @latest.setter
-    def latest(self, _: Any) -> None:
-        raise InvalidType(f"`{self.name}` has no time levels, and so no `latest`. Set its `.data`.")
 
     def along_extra_dimension(self) -> list[Self]:
         """The field at each index of its one dimension that is neither space nor time."""

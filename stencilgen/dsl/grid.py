@@ -16,13 +16,15 @@ from stencilgen.dsl.symbols import Constant, Origin, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported, reject_extra
 
 
-class Grid(checks.Unpicklable, Undivided):
+class Grid(checks.Unpicklable, checks.Declared, Undivided):
     """`shape` points, the first at `origin` and the last `extent` further on.
 
     Give `extent` or `spacing`; with neither, every side has length 1. `dtype` is the default
     type of the fields on the grid. Geometry is always held in float64. `periodic` makes all
     axes wrap round, or those flagged; there the point at `extent` is the first one again.
     """
+
+    _fixed = ("shape", "extent", "spacing", "origin", "periodic", "dtype")
 
     def __init__(
         self,

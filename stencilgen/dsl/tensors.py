@@ -134,6 +134,8 @@ class TensorFunction(sympy.ImmutableDenseMatrix):
                 f"`{self.name or self}` has no `{name}` to set. The values are in its components, "
                 "as in `v[0].data`."
             )
+        if name == "bc":
+            raise InvalidType(f"`{self.name}` takes its `bc` when it is made. Pass `bc=` there.")
         super().__setattr__(name, value)
 
     def __call__(self, **options: Any) -> Any:

@@ -13,7 +13,10 @@ from stencilgen import (
     Dimension,
     Eq,
     Function,
+    Grid,
     InvalidArgument,
+    InvalidType,
+    Neumann,
     PrecomputedSparseFunction,
     SparseFunction,
     StencilgenError,
@@ -112,3 +115,21 @@ def test_equation_is_refused_before_any_change(equation):
     with pytest.raises(StencilgenError, match=NAME):
         run(equation(f))
     assert not f.data_with_halo.any()
+
+
+@pytest.mark.parametrize("name", ["extent", "spacing", "origin", "shape", "periodic"])
+def test_grid_cannot_be_changed(name):
+    grid = Grid(shape=(4, 4))
+    before = getattr(grid, name)
+    with pytest.raises(InvalidType, match=f"`{name}` of `Grid.* is fixed"):
+        setattr(grid, name, (2, 2))
+    assert getattr(grid, name) == before
+
+
+@pytest.mark.parametrize(
+    "name, value", [("bc", Neumann(0)), ("dtype", float), ("shape", (2,)), ("staggered", (1,))]
+)
+def test_field_cannot_be_declared_anew(name, value):
+    f = Function(name="f", grid=Grid(shape=(4,)))
+    with pytest.raises(InvalidType, match=f"`{name}`.*`f|`f.*`{name}`"):
+        setattr(f, name, value)
