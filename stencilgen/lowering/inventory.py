@@ -5,7 +5,7 @@ from typing import Any
 from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.runge_kutta import StageFunction
 from stencilgen.dsl.symbols import Constant
-from stencilgen.ir.nodes import Sweep
+from stencilgen.ir.nodes import Expression, Sweep
 from stencilgen.ir.regions import reads
 from stencilgen.ir.traversal import find
 from stencilgen.lowering.program import Program
@@ -25,9 +25,9 @@ class Inventory:
     @property
     def reads(self) -> tuple[Any, ...]:
         """The fields and Constants whose values a run uses."""
-        catalogue = self._program.catalogue
-        sweeps = find(Sweep, self._program.kernel.entry.body)
-        arrays = {region.array for sweep in sweeps for region in reads(sweep)}
+        catalogue, body = self._program.catalogue, self._program.kernel.entry.body
+        arrays = {region.array for sweep in find(Sweep, body) for region in reads(sweep)}
+        arrays |= {a for e in find(Expression, body) if e.update for a in e.target.arrays}
         fields = {catalogue.fields[array] for array in arrays & catalogue.fields.keys()}
         positions = {f for plan in catalogue.tables.values() for f in plan.sparse.sources}
         constants = {c for scalar in catalogue.parameters for c in scalar.atoms(Constant)}
