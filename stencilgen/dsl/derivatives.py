@@ -157,6 +157,15 @@ class Derivative(Expandable):
         return ByDimension((p.order for p in self.partials[: len(self.dims)]), self.dims)
 
     @property
+    def variable_count(self) -> tuple[tuple[Dimension, int], ...]:
+        """As in sympy: each dimension with its order."""
+        return tuple(zip(self.dims, self.deriv_order, strict=True))
+
+    @property
+    def variables(self) -> tuple[Dimension, ...]:
+        return tuple(d for d, order in self.variable_count for _ in range(order))
+
+    @property
     def fd_order(self) -> tuple[int, ...]:
         return ByDimension((p.fd_order for p in self.partials[: len(self.dims)]), self.dims)
 
@@ -260,8 +269,7 @@ class Derivative(Expandable):
         return Derivative(self, by) if isinstance(by, Dimension) else self._expanded().diff(by)
 
     def _sympystr(self, printer: Any) -> Any:
-        pairs = zip(self.dims, self.deriv_order, strict=True)
-        return printer._print(sympy.Derivative(self.args[0], *pairs, evaluate=False))
+        return printer._print(sympy.Derivative(self.args[0], *self.variable_count, evaluate=False))
 
     _latex = _pretty = _sympyrepr = _sympystr
 

@@ -234,7 +234,7 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
 
     @data.setter
     def data(self, values: Any) -> None:
-        self.data[...] = values  # Python assigns after `f.data *= 2`, too.
+        self._fill(self.data, values, "data")  # Python assigns after `f.data *= 2`, too.
 
     data_domain = data_local = data
 
@@ -244,7 +244,15 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
 
     @data_with_halo.setter
     def data_with_halo(self, values: Any) -> None:
-        self.data_with_halo[...] = values
+        self._fill(self.data_with_halo, values, "data_with_halo")
+
+    def _fill(self, view: NDArray[Any], values: Any, attribute: str) -> None:
+        try:  # Converted first, so that a bad entry changes nothing.
+            view[...] = np.asarray(values, view.dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidArgument(
+                f"`{self.name}.{attribute}` takes {view.dtype} of shape {view.shape}: {error}"
+            ) from None
 
     @property
     def data_ro_domain(self) -> NDArray[Any]:

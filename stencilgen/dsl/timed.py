@@ -60,4 +60,4 @@ class Timed(DiscreteFunction):
 
     @latest.setter
     def latest(self, values: Any) -> None:
-        self.latest[...] = values
+        self._fill(self.latest, values, "latest")

@@ -145,3 +145,10 @@ def test_staggering_in_time_averages_nothing():
     v = TimeFunction(name="v", grid=GRID, staggered=GRID.stepping_dim)
     run(Eq(v.forward, u), time_M=0)
     assert_allclose(v.data[1], VALUES)
+
+
+def test_variables_as_in_sympy():
+    grid = unit_grid(5, 5)
+    x, y = grid.dimensions
+    derivative = field("f", grid, space_order=2).dx2dy
+    assert (derivative.variables, derivative.variable_count) == ((x, x, y), ((x, 2), (y, 1)))

@@ -153,3 +153,12 @@ def test_advance_takes_a_number_of_threads(callback):
     op = Operator([Eq(f, 2), Eq(u.forward, u + f)], language="openmp")
     op.advance(3, callback=callback, nthreads=2)
     assert_array_equal(u.latest, 6)
+
+
+@pytest.mark.parametrize("attribute", ["latest", "data", "data_with_halo"])
+@pytest.mark.parametrize("values", [np.ones(5), [1, 2, 3, "a"], unit_grid(4).coordinates[0]])
+def test_unfit_values_name_the_field_and_change_nothing(attribute, values):
+    u, before = ring()
+    with pytest.raises(InvalidArgument, match=f"`u.{attribute}` takes float64 of shape"):
+        setattr(u, attribute, values)
+    assert_array_equal(u.data, before)
