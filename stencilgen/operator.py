@@ -20,6 +20,7 @@ from stencilgen.ir.expr import Array
 from stencilgen.ir.interpreter import interpret
 from stencilgen.ir.target import Target
 from stencilgen.lowering.arguments import Arguments, Binding
+from stencilgen.lowering.inventory import Inventory
 from stencilgen.lowering.program import lower
 from stencilgen.lowering.saved import saved_arrays
 from stencilgen.lowering.signature import Signature
@@ -38,7 +39,7 @@ _DEVITO_TUNING = re.compile(r"autotune|nthreads_nested|nthreads_nonaffine|\w+_bl
 _CONFIGURED: Any = object()
 
 
-class Operator(checks.Unpicklable):
+class Operator(checks.Unpicklable, Inventory):
     """Compiles equations, and runs them in order, each over its whole domain.
 
     `subs` replaces symbols for good; `grid.spacing_map` bakes the spacings in. `opt`,

@@ -47,6 +47,13 @@ _WITHOUT_EFFECT = {
     "profiling": "basic",
     "safe-math": False,
 }
+# Devito's values that mean one of ours. The processor is found by itself.
+_PROCESSORS = "amd amd64 arm bdw clx hsw intel64 ivb klx knl m1 power8 power9 skl skx snb spr"
+_SYNONYMS: dict[str, dict[str, Any]] = {
+    "language": {"CXX": "C", "CXXopenmp": "openmp"},
+    "platform": dict.fromkeys(_PROCESSORS.split(), "cpu64"),
+    "compiler": {"custom": None, "gnu": "gcc"},
+}
 
 
 class Configuration(Mapping[str, Any]):
@@ -88,7 +95,7 @@ configuration = Configuration()
 
 
 def _checked(key: str, value: Any, source: str) -> Any:
-    choices = _SETTINGS[key].choices
+    choices, value = _SETTINGS[key].choices, _SYNONYMS.get(key, {}).get(str(value), value)
     if choices is None:
         return value
     for choice in choices:

@@ -10,7 +10,7 @@ from helpers import computed, field, noise, shifted, unit_grid
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stencilgen as sg
-from stencilgen import Eq, Function, Operator, TimeFunction, logger, symbolics, tools
+from stencilgen import Constant, Eq, Function, Inc, Operator, TimeFunction, logger, symbolics, tools
 
 GRID = unit_grid(4, 5)
 X, Y = GRID.dimensions
@@ -207,3 +207,14 @@ def test_names_in_further_modules():
     assert Add(f, 1).dx == (f + 1).dx
     with switchconfig(language="C"):
         pass
+
+
+def test_what_an_operator_touches():
+    grid = unit_grid(4)
+    f, g, h = (Function(name=name, grid=grid) for name in "fgh")
+    c = Constant(name="c")
+    op = Operator([Eq(g, c * f), Inc(h, 1)], language="CXX", platform="intel64", compiler="gnu")
+    assert (op.reads, op.writes, op.input) == ((c, f, h), (g, h), (c, f, g, h))
+    assert op.dimensions == grid.dimensions
+    op.apply()
+    assert (h.data == 1).all()
