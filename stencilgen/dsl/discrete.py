@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from stencilgen.dsl import checks
 from stencilgen.dsl.differentiable import Located
 from stencilgen.dsl.dimensions import Dimension, Sides, in_points
-from stencilgen.dsl.levels import view_of
 from stencilgen.dsl.subclassing import Subclassable, as_keywords
 from stencilgen.dsl.symbols import serial_numbers
 from stencilgen.dsl.tuples import ByDimension
@@ -229,8 +228,8 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
 
     @property
     def data(self) -> NDArray[Any]:
-        """The values in the domain, as a NumPy view. In a ring, the time index wraps."""
-        return view_of(self.storage.on_host().domain, self.ring)
+        """The values in the domain, as a NumPy view."""
+        return self.storage.on_host().domain.view()
 
     @data.setter
     def data(self, values: Any) -> None:
@@ -240,7 +239,7 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
 
     @property
     def data_with_halo(self) -> NDArray[Any]:
-        return view_of(self.storage.on_host().with_halo, self.ring)
+        return self.storage.on_host().with_halo.view()
 
     @data_with_halo.setter
     def data_with_halo(self, values: Any) -> None:
@@ -257,7 +256,7 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
     @property
     def data_ro_domain(self) -> NDArray[Any]:
         values = self.storage.on_host(writing=False).domain
-        return view_of(np.broadcast_to(values, self.shape), self.ring)
+        return np.broadcast_to(values, self.shape)
 
     def data_gather(self) -> NDArray[Any]:
         """A copy of the values in the domain."""
@@ -266,7 +265,7 @@ class DiscreteFunction(checks.Unpicklable, checks.Declared, Subclassable, Locate
     @property
     def data_ro_with_halo(self) -> NDArray[Any]:
         values = self.storage.on_host(writing=False).with_halo
-        return view_of(np.broadcast_to(values, self.shape_with_halo), self.ring)
+        return np.broadcast_to(values, self.shape_with_halo)
 
     def along_extra_dimension(self) -> list[Self]:
         """The field at each index of its one dimension that is neither space nor time."""

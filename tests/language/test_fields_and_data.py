@@ -32,7 +32,7 @@ def test_time_levels(options, levels):
 
 
 def test_data_is_a_plain_view_inside_the_halo():
-    u = TimeFunction(name="u", grid=unit_grid(3), save=3)
+    u = TimeFunction(name="u", grid=unit_grid(3), time_order=2)
     u.data[:-1, ::-1] = [1, 2, 3]
     u.data *= 2
     assert type(u.data) is np.ndarray

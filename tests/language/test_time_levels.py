@@ -1,6 +1,5 @@
-"""Reaching a time level: by its step in `.data`, and as `latest`."""
+"""Reaching the newest time level as `latest`."""
 
-import pickle
 
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ from helpers import field, noise, unit_grid
 from numpy.testing import assert_allclose, assert_array_equal
 
 from stencilgen import (
-    Buffer,
     Dirichlet,
     Eq,
     InvalidArgument,
@@ -27,52 +25,6 @@ def ring(**options):
     u = TimeFunction(name="u", grid=unit_grid(4), **options)
     u.data = noise(u.shape)
     return u, noise(u.shape)
-
-
-@pytest.mark.parametrize("options", [{"time_order": 2}, {"save": Buffer(3)}])
-@pytest.mark.parametrize("step", [2, 3, 7, -5, np.int32(10)])
-def test_step_number_finds_its_slot(options, step):
-    u, values = ring(**options)
-    for view in (u.data, u.data_ro_domain):
-        assert_array_equal(view[step], values[step % 3])
-    assert u.data_with_halo[step, 1] == u.data_ro_with_halo[step, 1] == values[step % 3, 0]
-    u.data[step, 1:] = values[step % 3, 1:] = 9
-    assert_array_equal(u.data, values)
-
-
-def test_time_wraps_on_any_axis_and_space_never_does():
-    grid = unit_grid(4)
-    u = TimeFunction(name="u", grid=grid, dimensions=(*grid.dimensions, grid.stepping_dim))
-    u.data = values = noise((4, 2))
-    assert_array_equal(u.data[:, 5], values[:, 1])
-    for key in (4, (4, 0), (None, 4)):
-        with pytest.raises(IndexError):
-            u.data[key]
-
-
-def test_saved_levels_do_not_wrap():
-    with pytest.raises(IndexError):
-        ring(save=3)[0].data[3]
-
-
-def test_ring_is_otherwise_an_ordinary_array():
-    u, values = ring(time_order=2)
-    assert len(list(u.data)) == 3
-    for key in (np.s_[1:3], np.s_[2:9], np.s_[::-1], np.s_[..., 3], [0, 2], values > 1, True):
-        assert type(u.data[key]) is np.ndarray
-        assert_array_equal(u.data[key], values[key])
-    assert type(u.data + 1) is type(pickle.loads(pickle.dumps(u.data))) is np.ndarray
-    assert type(u.data.max()) is type(np.sum(u.data)) is np.float64
-    assert (repr(u.data), str(u.data)) == (repr(values), str(values))
-    for derived, beyond in ((u.data.T, 4), (u.data.copy(), 3), (u.data[0], 4)):
-        with pytest.raises(IndexError):
-            derived[beyond]
-    u.data *= 2
-    assert_array_equal(u.data, 2 * values)
-    with pytest.raises(AssertionError):
-        assert_allclose(u.data, values)
-    u.data.reset()
-    assert not u.data.any()
 
 
 def test_latest_of_a_vector():
