@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stencilgen.ir.algebra import apply, mul, pieces
+from stencilgen.ir.context import packed_accesses
 from stencilgen.ir.dependences import varying_in
 from stencilgen.ir.expr import Array, Expr, Number, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel
@@ -50,7 +51,8 @@ def place_definitions(kernel: Kernel, target: Target) -> Kernel:
         for array in arrays_in([function]):
             if array.scope != "argument":
                 users.setdefault(array, []).append(function)
-    heap = [array for array in users if not _fits_stack(array, users[array], target)]
+    packed = {access.array for access in packed_accesses(kernel)}
+    heap = [a for a in users if a in packed or not _fits_stack(a, users[a], target)]
     functions = tuple(_with_locals(f, set(heap)) for f in kernel.functions)
     teams = {a: kernel.threads if a.scope == "thread" else None for a in heap}
     allocations = [node for array in heap for node in _allocation(array, teams[array], target)]

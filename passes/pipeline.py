@@ -13,6 +13,7 @@ from stencilgen.passes.denormals import flush_denormals
 from stencilgen.passes.device import open_device
 from stencilgen.passes.expand import expand_stencils
 from stencilgen.passes.factor import factor_sums
+from stencilgen.passes.flops import count_flops
 from stencilgen.passes.fuse import fuse_sweeps
 from stencilgen.passes.hoist import hoist_invariants
 from stencilgen.passes.loops import make_loops
@@ -24,12 +25,14 @@ from stencilgen.passes.phases import split_phases
 from stencilgen.passes.precompute import precompute_fields
 from stencilgen.passes.reductions import split_reductions
 from stencilgen.passes.rings import stream_levels
+from stencilgen.passes.scratch import materialise_operands
 from stencilgen.passes.sections import time_sections
 from stencilgen.passes.slots import wrap_time_slots
-from stencilgen.passes.stream import stream_rows
 from stencilgen.passes.subexpressions import name_subexpressions
 from stencilgen.passes.threads import share_among_threads
 from stencilgen.passes.tile import tile_sweeps
+from stencilgen.passes.vectors import pack_rows
+from stencilgen.passes.wavefront import tile_time
 
 Pass = Callable[[Kernel], Kernel]
 
@@ -37,27 +40,32 @@ Pass = Callable[[Kernel], Kernel]
 def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
     host, device = not target.device, bool(target.device)
     steps: list[tuple[Pass, bool]] = [
-        # What is computed.
+        # Which stages there are.
         (precompute_fields, optimise),
         (fuse_sweeps, optimise),
         (partial(stream_levels, target=target), device),
+        # In what order their boxes are run, and by whom.
+        (split_phases, True),
+        (partial(time_sections, on_device=device), True),
+        (flush_denormals, host),
+        (partial(tile_time, target=target), host and optimise),
+        (tile_sweeps, host and (optimise or target.threaded)),
+        (share_among_threads, target.threaded),
+        (outline_stages, True),
+        # The arithmetic of each stage.
+        (materialise_operands, host and optimise),
         (expand_stencils, True),
         (factor_sums, optimise),
         (contract_products, optimise),
         (name_subexpressions, True),
-        # In what order, and by whom.
-        (split_phases, True),
-        (partial(time_sections, on_device=device), True),
-        (flush_denormals, host),
-        (tile_sweeps, host and (optimise or target.threaded)),
-        (share_among_threads, target.threaded),
-        (outline_stages, True),
+        (count_flops, True),
+        # Its loops.
         (split_reductions, device),
         (march_blocks, optimise and target.device == "blocks"),
         (offload_sweeps, device),
+        (pack_rows, host and optimise),
         (make_loops, True),
         (accumulate_reductions, True),
-        (stream_rows, host and optimise),
         (wrap_time_slots, True),
         (hoist_invariants, optimise),
         # Where the data lives.

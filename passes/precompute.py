@@ -13,17 +13,19 @@ from stencilgen.ir.algebra import (
     compare,
     mul,
     rewrite,
+    round_down,
     split_offset,
     substitute,
     subtract,
 )
-from stencilgen.ir.expr import Access, Array, Expr, Op, Stencil, Symbol, walk
+from stencilgen.ir.expr import Access, Array, Expr, Op, Symbol, walk
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Axis, Expression, Iteration, Node, Order, Sweep
 from stencilgen.ir.operations import LIBRARY
+from stencilgen.ir.regions import Reach, reaches
 from stencilgen.ir.traversal import arrays_written, find, map_nodes, transform
 
-Reach = dict[Symbol, tuple[int, int]]
+_LINE = 16  # A row starts at a multiple of this, and so is aligned as those of the fields are.
 _COMMENT = "Stores what is costly to compute, and the same at every step."
 
 
@@ -80,24 +82,10 @@ class _Hoister:
 
     def _outermost(self, values: list[Expr], sweep: Sweep) -> dict[Expr, Reach]:
         """The largest costly values, and how far from each point the stencils need them."""
-        reaches = {value: {axis.index: (0, 0) for axis in sweep.axes} for value in values}
-        found = {}
-        for node in reversed(list(walk(values))):
-            if node not in reaches:
-                continue
-            if self.is_costly(node):
-                found[node] = reaches[node]
-                continue
-            for position, arg in enumerate(node.args):
-                reach = dict(reaches[node])
-                if isinstance(node, Stencil) and position == 0:
-                    low, high = reach[node.axis]
-                    reach[node.axis] = (low + min(node.offsets), high + max(node.offsets))
-                old = reaches.get(arg, reach)
-                reaches[arg] = {
-                    i: (min(old[i][0], a), max(old[i][1], b)) for i, (a, b) in reach.items()
-                }
-        return {n: reach for n, reach in found.items() if n.symbols & reach.keys()}
+        found = reaches(values, [axis.index for axis in sweep.axes], self.is_costly)
+        return {
+            n: reach for n, reach in found.items() if self.is_costly(n) and n.symbols & reach.keys()
+        }
 
     def _store(self, value: Expr, reach: Reach, sweep: Sweep) -> Access:
         box = tuple(
@@ -112,8 +100,12 @@ class _Hoister:
         runs = all_of(compare("<=", a.first, a.last) for a in (time, *sweep.axes))
         key = (value, (*box, *sweep.axes))
         if key not in self.stored:
-            array = Array("stored", value.dtype, len(box), "shared", tuple(a.extent for a in box))
-            self.stored[key] = Access(array, tuple(subtract(a.index, a.first) for a in box))
+            corner = [axis.first for axis in box]
+            corner[-1] = round_down(corner[-1], _LINE)
+            shape = tuple(add(subtract(a.last, c), 1) for a, c in zip(box, corner, strict=True))
+            array = Array("stored", value.dtype, len(box), "shared", shape)
+            indices = (subtract(a.index, c) for a, c in zip(box, corner, strict=True))
+            self.stored[key] = Access(array, tuple(indices))
             body = (Expression(self.stored[key], value),)
             self.producers.append(Sweep("precompute", box, body, runs, comment=_COMMENT))
         return self.stored[key]

@@ -1,4 +1,4 @@
-"""Time each sweep, and record what it costs.
+"""Time each sweep, and record the bytes that it moves.
 
 A; B    =>    start_timer; A; lap(timers[0]); B; lap(timers[1])
 """
@@ -6,14 +6,13 @@ A; B    =>    start_timer; A; lap(timers[0]); B; lap(timers[1])
 from dataclasses import replace
 
 from stencilgen.ir.algebra import apply, number
-from stencilgen.ir.expr import Access, Op, Opaque, Symbol
+from stencilgen.ir.expr import Access, Opaque, Symbol
 from stencilgen.ir.kernel import Kernel, Section
 from stencilgen.ir.nodes import Call, Callable, Expression, Node, Sweep
 from stencilgen.ir.regions import Region, reads, writes
-from stencilgen.ir.traversal import find, subexpressions, transform
+from stencilgen.ir.traversal import find, transform
 
 TIMER = Opaque("timer", 8)
-_FLOPS = {"fma": 2, "cast": 0, "select": 0}
 
 
 def time_sections(kernel: Kernel, on_device: bool = False) -> Kernel:
@@ -28,9 +27,7 @@ def time_sections(kernel: Kernel, on_device: bool = False) -> Kernel:
         def lap(sweep: Sweep) -> list[Node]:
             total = Access(kernel.timers, (number(len(sections)),))
             dense = sweep.points is None
-            sections.append(
-                Section(sweep.label, sweep.size, steps, _flops(sweep), _bytes(sweep), dense)
-            )
+            sections.append(Section(sweep.label, sweep.size, steps, _bytes(sweep), dense))
             return [sweep, Call("lap", (clock, total), support=True)]
 
         start = Call("start_timer", (clock,), support=True)
@@ -38,17 +35,6 @@ def time_sections(kernel: Kernel, on_device: bool = False) -> Kernel:
 
     functions = tuple(timed(f) if f.role == "phase" else f for f in kernel.functions)
     return replace(kernel, functions=functions, sections=tuple(sections))
-
-
-def _flops(sweep: Sweep) -> int:
-    """Real operations for each point. A library call counts as one."""
-    count = sum(statement.update is not None for statement in find(Expression, sweep.body))
-    for node in subexpressions(sweep.body):
-        if isinstance(node, Op) and node.dtype.kind == "f" and not node.is_uniform:
-            operands = [arg for arg in node.args if arg is not number(-1, node.dtype)]
-            chained = node.name in ("add", "mul")
-            count += len(operands) - 1 if chained else _FLOPS.get(node.name, 1)
-    return count
 
 
 def _bytes(sweep: Sweep) -> int:

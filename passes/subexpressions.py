@@ -18,14 +18,7 @@ _WIDEST = 72  # About the characters of code in one value.
 
 
 def name_subexpressions(kernel: Kernel) -> Kernel:
-    bodies: dict[object, tuple[Node, ...]] = {}  # Equal sweeps stay equal, and share a function.
-
-    def named(sweep: Sweep) -> list[Node]:
-        if (key := (sweep.body, frozenset(varying_in(sweep)))) not in bodies:
-            bodies[key] = _Namer(sweep).run()
-        return [replace(sweep, body=bodies[key])]
-
-    return map_nodes(kernel, Sweep, named)
+    return map_nodes(kernel, Sweep, lambda sweep: [replace(sweep, body=_Namer(sweep).run())])
 
 
 class _Namer:
@@ -33,7 +26,9 @@ class _Namer:
         self.statements, self.varying = find(Expression, sweep.body), varying_in(sweep)
         self.roots = [root for statement in self.statements for root in expressions(statement)]
         self.uses = Counter([*self.roots, *(arg for node in walk(self.roots) for arg in node.args)])
-        self.short: dict[Expr, Expr] = {}  # Each value met so far, in terms of the names.
+        indices = (i for node in walk(self.roots) if isinstance(node, Access) for i in node.indices)
+        # Each value met so far, in terms of the names. Plain indices stay, for later analyses.
+        self.short: dict[Expr, Expr] = {index: index for index in indices if not index.arrays}
         self.widths: dict[Expr, int] = {}
         self.body: list[Node] = []
 

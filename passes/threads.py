@@ -25,4 +25,5 @@ def _shared(node: Node, owned: bool = False) -> Node:
         return node if owned else Single((node,))
     if isinstance(node, Iteration) and node.order is Order.FREE:
         node, owned = replace(node, order=Order.THREADS), True
+    owned |= isinstance(node, Iteration) and node.order is Order.TURNS
     return with_children(node, (_shared(child, owned) for child in children(node)))

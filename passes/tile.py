@@ -4,25 +4,28 @@ sweep x in a..b    =>    for x0 in a..b by size: sweep x in x0..min(x0 + size - 
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stencilgen.ir.algebra import add, apply
 from stencilgen.ir.expr import Array, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Tiling
-from stencilgen.ir.nodes import Conditional, Iteration, Node, Order, Sweep
+from stencilgen.ir.nests import guarded
+from stencilgen.ir.nodes import Body, Iteration, Node, Order, Sweep
 from stencilgen.ir.regions import reads, writes
-from stencilgen.ir.traversal import map_nodes
+from stencilgen.ir.traversal import children, map_bodies, with_children
 
 
 def tile_sweeps(kernel: Kernel) -> Kernel:
     tilings = list(kernel.tilings)
 
-    def tiled(sweep: Sweep) -> list[Node]:
+    def tiled(sweep: Sweep) -> Body:
         # A list of cells can be entered quickly only along its first axis.
         candidates = sweep.axes[:1] if sweep.points else sweep.axes
         free = [axis for axis in candidates if axis.order is Order.FREE]
+        outer, inner = sweep.guards
         if not free:
-            return [sweep]
+            return guarded(outer, (replace(sweep, guard=inner),))
         sizes = tuple(Parameter(f"{axis.index.name}{len(tilings)}_tile") for axis in free)
         contiguous = sweep.points is None and free[-1] is sweep.axes[-1]
         extents = tuple(axis.extent for axis in free)
@@ -32,13 +35,21 @@ def tile_sweeps(kernel: Kernel) -> Kernel:
             axis: replace(axis, first=start, last=apply("min", add(start, size, -1), axis.last))
             for axis, start, size in zip(free, starts, sizes, strict=True)
         }
-        outer, inner = sweep.guards
         nest: Node = replace(sweep, axes=tuple(pieces.get(a, a) for a in sweep.axes), guard=inner)
         for axis, start, size in reversed(list(zip(free, starts, sizes, strict=True))):
             nest = Iteration(start, axis.first, axis.last, (nest,), Order.FREE, size)
-        return [Conditional(outer, (nest,)) if outer else nest]
+        return guarded(outer, (nest,))
 
-    return replace(map_nodes(kernel, Sweep, tiled), tilings=tuple(tilings))
+    def outside_wavefronts(body: Body) -> Iterator[Node]:
+        for node in body:
+            if isinstance(node, Sweep):
+                yield from tiled(node)
+            elif isinstance(node, Iteration) and node.order is Order.TURNS:
+                yield node
+            else:
+                yield with_children(node, outside_wavefronts(children(node)))
+
+    return replace(map_bodies(kernel, outside_wavefronts), tilings=tuple(tilings))
 
 
 def _depth(sweep: Sweep, index: Symbol) -> int:

@@ -1,9 +1,9 @@
 """The Operator: the one place that knows every layer."""
 
+import contextlib
 import ctypes
 import logging
 import re
-import time
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,11 +13,11 @@ import numpy as np
 
 from stencilgen.backends.c.source import exported_name
 from stencilgen.backends.choice import Backend
+from stencilgen.call import Build, Call
 from stencilgen.dsl import checks
 from stencilgen.exceptions import InvalidArgument, InvalidOperator, InvalidType, reject_extra
-from stencilgen.ir.evaluation import Memory, Scalars, integer
-from stencilgen.ir.expr import Array
-from stencilgen.ir.interpreter import interpret
+from stencilgen.explanation import explain
+from stencilgen.ir.expr import Parameter
 from stencilgen.ir.target import Target
 from stencilgen.lowering.arguments import Arguments, Binding
 from stencilgen.lowering.inventory import Inventory
@@ -26,16 +26,18 @@ from stencilgen.lowering.saved import saved_arrays
 from stencilgen.lowering.signature import Signature
 from stencilgen.options import parse_opt
 from stencilgen.passes.pipeline import run_passes
-from stencilgen.runtime import cache, faults, tuning
+from stencilgen.repeats import Repeats
+from stencilgen.runtime import cache
 from stencilgen.runtime.bounds import Bounds
 from stencilgen.runtime.devices import Device
-from stencilgen.runtime.execution import Executable, Outcome
+from stencilgen.runtime.execution import Executable
+from stencilgen.runtime.knobs import Knobs
 from stencilgen.runtime.spaces import DeviceSpace, HostSpace
-from stencilgen.runtime.storage import aligned_copy
-from stencilgen.runtime.summary import PerfEntry, PerformanceSummary
+from stencilgen.runtime.summary import PerformanceSummary
 from stencilgen.settings import PERF, configuration, log, logs, resolve
 
 _DEVITO_TUNING = re.compile(r"autotune|nthreads_nested|nthreads_nonaffine|\w+_blk\d+_size")
+_WORTH_LOGGING = 0.005  # Seconds. A loop of shorter calls would only flood the log.
 _CONFIGURED: Any = object()
 
 
@@ -76,8 +78,9 @@ class Operator(checks.Unpicklable, Inventory):
         streamed = saved_arrays(self._program.catalogue, options.gpu_fit)
         self._target = Target(threaded and not backend.device, backend.device, streamed)
         self._kernel = run_passes(self._program.kernel, self._target, options.optimise)
-        knobs = tuning.knobs(self._kernel)
-        self._knobs = {k.name: k for k in knobs if k.name not in self._signature.meanings}
+        self._knobs, self._repeats = Knobs(self._kernel), Repeats()
+        free = (knob for knob in self._knobs.least if knob.name not in self._signature.meanings)
+        self._knob_named = {knob.name: knob for knob in free}
 
     @cached_property
     def ccode(self) -> Any:
@@ -111,11 +114,14 @@ class Operator(checks.Unpicklable, Inventory):
         return Executable(self._kernel, library, partial(exported_name, self._kernel))
 
     @cached_property
-    def _space(self) -> HostSpace:
-        if not self._backend.device:
-            return HostSpace(self._bounds)
-        device = Device(self._executable.library, (self._backend.language, self._backend.emulated))
-        return DeviceSpace(self._bounds, self._kernel, device)
+    def _build(self) -> Build:
+        backend, kernel = self._backend, self._kernel
+        executable = None if backend.language == "numpy" else self._executable
+        space = HostSpace(self._bounds, kernel)
+        if backend.device:
+            device = Device(self._executable.library, (backend.language, backend.emulated))
+            space = DeviceSpace(self._bounds, kernel, device)
+        return Build(self._program, kernel, space, executable)
 
     @property
     def cfunction(self) -> Any:
@@ -124,13 +130,24 @@ class Operator(checks.Unpicklable, Inventory):
 
     def arguments(self, /, **overrides: Any) -> dict[str, Any]:
         """The values that `apply` would run with, after all of its checks."""
-        _, arguments = self._bind(overrides)
+        _, arguments, _ = self._bind(overrides)
         self._bounds.fit(arguments.scalars, arguments.memory)
         return arguments.named
 
+    def explain(self, /, **overrides: Any) -> str:
+        """What the compiler did, and why. Given a run's arguments, also how it would be tiled."""
+        call = None
+        if self._kernel.wavefronts and self._backend.language != "numpy":
+            with contextlib.suppress(*[InvalidArgument] * (not overrides)):
+                call = self._call(overrides)
+        untiled_because = "it runs on a device" if self._backend.device else "`opt` is 'noop'"
+        return explain(self._kernel, call, untiled_because)
+
     def apply(self, /, **overrides: Any) -> PerformanceSummary:
         """Run. Keywords give bounds, spacings, Constants, fields and arrays by their names."""
-        return self._logged(self._run(overrides))
+        if (summary := self._repeats.make(overrides)) is None:
+            return self._logged(self._run(overrides))
+        return summary if summary.total.time < _WORTH_LOGGING else self._logged(summary)
 
     __call__ = apply
 
@@ -220,14 +237,12 @@ class Operator(checks.Unpicklable, Inventory):
         known = (*self._signature.meanings, "nthreads", "devicerm")
         return {name: value for name, value in overrides.items() if name in known}
 
-    def _bind(self, overrides: dict[str, Any]) -> tuple[Binding, Arguments]:
+    def _bind(self, overrides: dict[str, Any]) -> tuple[Binding, Arguments, dict[Parameter, int]]:
+        """The last are the knobs that the caller has set."""
         keywords, chosen = {}, {}
         for name, value in overrides.items():
-            if name in self._knobs:
-                knob = self._knobs[name]
-                chosen[knob] = checks.whole(
-                    value, f"`{name}`", int(knob is not self._kernel.streaming)
-                )
+            if knob := self._knob_named.get(name):
+                chosen[knob] = checks.whole(value, f"`{name}`", self._knobs.least[knob])
             elif name == "devicerm" and name not in self._signature.meanings:
                 if value not in (0, 1):
                     raise InvalidArgument(f"`devicerm` is 0 or 1, not {value!r}.")
@@ -235,49 +250,31 @@ class Operator(checks.Unpicklable, Inventory):
                 log(PERF, f"`{name}={value}` has no effect in stencilgen")
             else:
                 keywords[name] = value
-        given = self._signature.resolve(keywords, (*self._knobs, "devicerm"))
+        given = self._signature.resolve(keywords, (*self._knob_named, "devicerm"))
         binding = Binding(self._signature, given)
-        self._space.receive(actual.memory for actual in binding.actuals.values())
+        if self._backend.device:
+            self._build.space.receive(actual.memory for actual in binding.actuals.values())
         arguments = binding.arguments()
         if self._backend.language != "numpy":
             threads = self._executable.usable_threads if self._target.threaded else lambda _: 1
-            arguments.scalars |= tuning.tune(self._kernel, arguments.scalars, chosen, threads)
-            arguments.named |= {name: arguments.scalars[k] for name, k in self._knobs.items()}
-        return binding, arguments
+            arguments.scalars |= self._knobs.values(arguments.scalars, chosen, threads)
+            arguments.named |= {name: arguments.scalars[k] for name, k in self._knob_named.items()}
+        return binding, arguments, chosen
+
+    def _call(self, overrides: dict[str, Any]) -> Call:
+        binding, arguments, chosen = self._bind(overrides)
+        call = Call(self._build, binding, arguments)
+        if executable := self._build.executable:
+            folder = Path(executable.library._name).parent
+            call.tuners = self._knobs.tuners(call.scalars, chosen, call.operations, folder)
+        return call
 
     def _run(self, overrides: dict[str, Any]) -> PerformanceSummary:
-        binding, arguments = self._bind(overrides)
-        scalars, sections, clocks = arguments.scalars, self._kernel.sections, self._program.clocks
-        points = [integer(s.points, scalars) * integer(s.steps, scalars) for s in sections]
-        timers = aligned_copy(np.zeros(len(sections)))
-        ranges = [clock.steps(scalars) for clock in clocks]
-        reached = {loop: steps[-1] for loop, steps in enumerate(ranges) if steps}
-        work = sum(n * (s.flops + s.bytes) for n, s in zip(points, sections, strict=True))
-
-        def kernel(scalars: Scalars, memory: dict[Array, Memory]) -> Outcome:
-            try:
-                if self._backend.language == "numpy":
-                    return Outcome(interpret(self._program.kernel, scalars, memory), True)
-                memory = memory | {self._kernel.timers: Memory(timers, (0,))}
-                return self._executable.run(scalars, memory, work, reached)
-            finally:
-                for loop, step in reached.items():
-                    clocks[loop].record(step, scalars, binding.fields)
-
-        started = time.perf_counter()
-        outcome = self._space.run(kernel, scalars, arguments.memory, overrides.get("devicerm") == 0)
-        seconds = time.perf_counter() - started
-        faults.raise_for_status(self.name, outcome.status, self._program.checked)
-        written = ((a, held) for a, held in arguments.memory.items() if a in self._bounds.written)
-        outputs = (output for output in written if self._space.holds(output[1]))
-        faults.review_outputs(self.name, outputs, outcome.fp_faults, sum(points))
-        entries = [
-            PerfEntry(s.label, float(elapsed), n, n * s.flops, n * s.bytes)
-            for s, n, elapsed in zip(sections, points, timers, strict=True)
-        ]
-        grid_points = max((n for n, s in zip(points, sections, strict=True) if s.dense), default=0)
-        moved = (outcome.traffic.bytes_to_device, outcome.traffic.bytes_to_host)
-        return PerformanceSummary(entries, seconds, grid_points, sum(map(len, ranges)), moved)
+        call = self._call(overrides)
+        summary = call.make(stay=overrides.get("devicerm") == 0)
+        if not self._backend.device:
+            self._repeats.keep(call, overrides)
+        return summary
 
     def _logged(self, summary: PerformanceSummary) -> PerformanceSummary:
         log(logging.INFO, f"Operator `{self.name}` ran in {summary.total.time:.2f} s")

@@ -119,5 +119,6 @@ class Compiled:
     def run(self, data, scalars=None, threads=1, in_pieces=False):
         """The status, and what copies of the arrays hold afterwards."""
         memory, scalars = memory_of(data), {self.kernel.threads: threads, **(scalars or {})}
-        outcome = self.executable.run(scalars, memory, 10**18 if in_pieces else 0, {})
+        context = self.executable.context(scalars, memory)
+        outcome = self.executable.run(context, scalars, 10**18 if in_pieces else 0, {}, {})
         return outcome.status, {array: held.values for array, held in memory.items()}

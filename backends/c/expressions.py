@@ -23,7 +23,7 @@ from stencilgen.ir.operations import COMPARISONS
 
 SPACE = "\xa0"  # Where a line must not be broken.
 
-_CHOICE, _OR, _AND, _COMPARISON, SUM, _PRODUCT, _UNARY, _ATOM = range(8)
+_CHOICE, _OR, _AND, _COMPARISON, SUM, PRODUCT, _UNARY, ATOM = range(8)
 _TYPES = {"float32": "float", "float64": "double", "bool": "int"}
 _TYPES |= {"complex64": "sg_complex64", "complex128": "sg_complex128"}
 _SUPPORTED = {"min", "max", "mod", "floordiv", "sign"}  # Defined in support.h.
@@ -49,32 +49,32 @@ class Speller:
         match node:
             case Number():
                 text = _literal(node)
-                return text, _UNARY if text.startswith("-") else _ATOM
+                return text, _UNARY if text.startswith("-") else ATOM
             case Symbol():
-                return self.name(node), _ATOM
+                return self.name(node), ATOM
             case Access(array, indices):
                 inside = ", ".join(map(self, indices)).replace(" ", SPACE)
                 brackets = f"[{inside}]" if array.rank == 1 else f"({inside})"
-                return self.name(array) + brackets, _ATOM
+                return self.name(array) + brackets, ATOM
             case Op("add", (first, *rest)):
                 signed = (
-                    f" - {self(negative(t), _PRODUCT)}"
+                    f" - {self(negative(t), PRODUCT)}"
                     if _is_negative(t)
-                    else f" + {self(t, _PRODUCT)}"
+                    else f" + {self(t, PRODUCT)}"
                     for t in rest
                 )
                 return self(first, SUM) + "".join(signed), SUM
             case Op("mul", (first, *rest)):
-                factors = "*".join(self(factor, _ATOM) for factor in rest)
+                factors = "*".join(self(factor, ATOM) for factor in rest)
                 if isinstance(first, Number) and first.value == -1:
-                    return f"-{factors}", _PRODUCT
-                return f"{self(first, _PRODUCT)}*{factors}", _PRODUCT
+                    return f"-{factors}", PRODUCT
+                return f"{self(first, PRODUCT)}*{factors}", PRODUCT
             case Op("div", (top, bottom)):
-                return f"{self(top, _PRODUCT)}/{self(bottom, _ATOM)}", _PRODUCT
+                return f"{self(top, PRODUCT)}/{self(bottom, ATOM)}", PRODUCT
             case Op("cast", (value,)):
-                return f"({c_type(node.dtype)}){self(value, _ATOM)}", _UNARY
+                return f"({c_type(node.dtype)}){self(value, ATOM)}", _UNARY
             case Op("not", (value,)):
-                return f"!{self(value, _ATOM)}", _UNARY
+                return f"!{self(value, ATOM)}", _UNARY
             case Op("and", tests):
                 return " && ".join(self(test, _COMPARISON) for test in tests), _AND
             case Op("or", tests):
@@ -84,13 +84,13 @@ class Speller:
                 wide = "(int64_t)" * (isinstance(then, Number) and then.dtype == INT)
                 return f"{self(test, _OR)} ? {wide}{self(then, _OR)} : {self(otherwise)}", _CHOICE
             case Op("real" | "imag" | "complex" as name, args):
-                return f"sg_{name}({', '.join(map(self, args))})", _ATOM
+                return f"sg_{name}({', '.join(map(self, args))})", ATOM
             case Op("checked", args):
-                return f"sg_checked({', '.join(map(self, args))}, {self.fault()})", _ATOM
+                return f"sg_checked({', '.join(map(self, args))}, {self.fault()})", ATOM
             case Op(name, (left, right)) if name in COMPARISONS:
                 return f"{self(left, SUM)} {name} {self(right, SUM)}", _COMPARISON
             case Op(name, args):
-                return f"{function_name(name, node.dtype)}({', '.join(map(self, args))})", _ATOM
+                return f"{function_name(name, node.dtype)}({', '.join(map(self, args))})", ATOM
         raise AssertionError(f"{node} has no spelling in C")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import cgen
 
 from stencilgen.backends.c.expressions import SPACE, SUM, Speller, c_type, function_name
+from stencilgen.backends.c.vectors import VectorSpeller
 from stencilgen.backends.names import Names, comment, identifier
 from stencilgen.ir.context import context_members, stack_arrays
 from stencilgen.ir.evaluation import integer
@@ -27,11 +28,10 @@ from stencilgen.ir.nodes import (
     Order,
     Prefetch,
     Single,
-    StreamStore,
     Team,
     View,
 )
-from stencilgen.ir.traversal import arrays_in
+from stencilgen.ir.traversal import arrays_in, find
 
 _WIDTH = 100
 # No line ends between a type and the name that it declares.
@@ -174,6 +174,8 @@ class FunctionWriter:
 
     def statement(self, node: Node, depth: int, within: Order | None) -> Iterator[Any]:
         match node:
+            case Iteration(order=Order.PACKED):
+                yield self.packed_loop(node, depth)
             case Iteration():
                 yield from self.loop(node, depth, within)
             case Conditional(condition, body):
@@ -197,10 +199,20 @@ class FunctionWriter:
             yield "omp simd"
         elif loop.order is Order.THREADS and within is not Order.THREADS:
             yield f"omp for schedule(static){collapse_clause(loop)}"
+        elif loop.order is Order.TURNS and find(Team, self.function.body):
+            yield "omp for schedule(static, 1)"
 
     def loop(self, loop: Iteration, depth: int, within: Order | None) -> Iterator[Any]:
         yield from map(cgen.Pragma, self.directives(loop, within))
         yield cgen.For(*self.control(loop), self.block(loop.body, depth + 1, loop.order))
+
+    def packed_loop(self, loop: Iteration, depth: int) -> Any:
+        vectors = VectorSpeller(self.spell, loop)
+        control, body = vectors.control(), [Wrapped(vectors.mask(), depth + 1)]
+        for node in loop.body:
+            line = vectors.statement(node)
+            body += [Wrapped(line, depth + 1)] if line else self.statement(node, depth + 1, None)
+        return cgen.For(*control, cgen.Block(body))
 
     def control(self, loop: Iteration) -> tuple[str, str, str]:
         declarator, index = self.declarator(loop.index).inline(), self.spell(loop.index)
@@ -236,8 +248,6 @@ class FunctionWriter:
                 return cgen.Initializer(declarator, spell(value)) if value else declarator
             case Prefetch(element):
                 return cgen.Statement(f"sg_prefetch(&{spell(element)})")
-            case StreamStore(target, source):
-                return cgen.Statement(f"sg_stream_line(&{spell(target)}, &{spell(source)})")
             case Call(name, args, True, values):
                 return call(f"sg_{name}", *(f"&{spell(arg)}" for arg in args), *map(spell, values))
             case Call(name, args):
@@ -247,7 +257,7 @@ class FunctionWriter:
                 taker = f"sg_allocate_per_thread({spell(threads)}, " if threads else "sg_allocate("
                 return cgen.Assign(self.member(array), f"{taker}{size})")
             case Free(array, None):
-                return call("free", self.member(array))
+                return call("sg_free", self.member(array))
             case Free(array, Expr() as threads):
                 return call("sg_free_per_thread", spell(threads), self.member(array))
         raise AssertionError(f"{type(node).__name__} must be lowered before it reaches a back end")

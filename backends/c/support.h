@@ -7,6 +7,7 @@
 #endif
 #include <fenv.h>
 #include <math.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -22,6 +23,21 @@ int sg_max_threads(void) { return omp_get_max_threads(); }
 static inline int sg_thread(void) { return 0; }
 int sg_max_threads(void) { return 1; }
 #endif
+
+static inline void sg_report_progress(int64_t *counter, int64_t value)
+{
+  __atomic_store_n(counter, value, __ATOMIC_RELEASE);
+}
+
+// Spins only briefly, since the thread that it waits for may need this very core.
+static inline void sg_await(int64_t *counter, int64_t value)
+{
+  for (int64_t tries = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) < value; tries++)
+  {
+    if (tries > 4000) nanosleep(&(struct timespec){0, 20000}, NULL);
+    else if (tries > 2000) sched_yield();
+  }
+}
 
 // Arithmetic
 
@@ -41,64 +57,41 @@ static inline void sg_report(int64_t *status, int64_t code)
 
 // Memory
 
-enum { SG_OUT_OF_MEMORY = -1, SG_LINE = 64, SG_PAGE = 4096, SG_HUGE_PAGE = 2 << 20 };
+enum { SG_OUT_OF_MEMORY = -1, SG_LINE = 64, SG_SLACK = 128, SG_HUGE_PAGE = 2 << 20 };
 
 #define sg_aligned __builtin_assume_aligned
 
 #define sg_prefetch __builtin_prefetch
 
-#if defined(__AVX512F__)
-#define SG_VECTOR_BYTES 64
-#define sg_store_past_caches __builtin_ia32_movntps512
-#elif defined(__AVX__)
-#define SG_VECTOR_BYTES 32
-#define sg_store_past_caches __builtin_ia32_movntps256
-#else
-#define SG_VECTOR_BYTES 16
-#define sg_store_past_caches __builtin_ia32_movntps
-#endif
-typedef float sg_vector __attribute__((vector_size(SG_VECTOR_BYTES), may_alias));
-
-// Copies one aligned cache line, without first reading the line that it replaces.
-static inline void sg_stream_line(void *to, const void *from)
-{
-  for (int i = 0; i < SG_LINE/SG_VECTOR_BYTES; i++)
-  {
-#if defined(__clang__)
-    __builtin_nontemporal_store(((const sg_vector *)from)[i], (sg_vector *)to + i);
-#elif defined(__SSE2__)
-    sg_store_past_caches((float *)((sg_vector *)to + i), ((const sg_vector *)from)[i]);
-#else
-    ((sg_vector *)to)[i] = ((const sg_vector *)from)[i];
-#endif
-  }
-}
-
-// Makes streamed lines visible to the other threads.
-static inline void sg_finish_stores(void)
-{
-#if defined(__SSE2__)
-  __builtin_ia32_sfence();
-#else
-  __atomic_thread_fence(__ATOMIC_RELEASE);
-#endif
-}
-
+// A block has SG_SLACK bytes on either side, into which whole vectors may read. Large ones start
+// at different places in their pages, or they would all share the same sets of the caches.
 static inline void *sg_allocate(int64_t count, size_t size, int64_t *status)
 {
-  void *block = NULL;
+  static unsigned serial;
+  char *whole = NULL;
   size_t bytes;
-  const int overflows = __builtin_mul_overflow(count, size, &bytes);
+  const int overflows = __builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX/2;
   const int huge = bytes >= 2*SG_HUGE_PAGE;
-  if (overflows || posix_memalign(&block, huge ? SG_HUGE_PAGE : SG_LINE, bytes) != 0)
+  const size_t skew = huge ? __atomic_add_fetch(&serial, 1, __ATOMIC_RELAXED) % 16*21*SG_LINE : 0;
+  bytes += skew + 2*SG_SLACK;
+  if (overflows || posix_memalign((void **)&whole, huge ? SG_HUGE_PAGE : SG_LINE, bytes) != 0)
   {
     sg_report(status, SG_OUT_OF_MEMORY);
     return NULL;
   }
 #ifdef MADV_HUGEPAGE
-  if (huge) madvise(block, bytes, MADV_HUGEPAGE);
+  if (huge) madvise(whole, bytes, MADV_HUGEPAGE);
 #endif
+  char *block = whole + skew + SG_SLACK;
+  __builtin_memcpy(block - SG_SLACK, &whole, sizeof whole);
   return block;
+}
+
+static inline void sg_free(void *block)
+{
+  void *whole = NULL;
+  if (block != NULL) __builtin_memcpy(&whole, (char *)block - SG_SLACK, sizeof whole);
+  free(whole);
 }
 
 // A table of blocks. Each thread takes and touches its own, which puts the pages near it.
@@ -111,7 +104,7 @@ static inline void *sg_allocate_per_thread(int64_t threads, int64_t count, size_
   for (int64_t thread = 0; thread < threads; thread++)
   {
     char *block = blocks[thread] = sg_allocate(count, size, status);
-    for (size_t at = 0; block != NULL && at < count*size; at += SG_PAGE) block[at] = 0;
+    if (block != NULL) __builtin_memset(block, 0, count*size);
   }
   return blocks;
 }
@@ -119,9 +112,11 @@ static inline void *sg_allocate_per_thread(int64_t threads, int64_t count, size_
 static inline void sg_free_per_thread(int64_t threads, void *table)
 {
   char **blocks = table;
-  for (int64_t thread = 0; blocks != NULL && thread < threads; thread++) free(blocks[thread]);
-  free(blocks);
+  for (int64_t thread = 0; blocks != NULL && thread < threads; thread++) sg_free(blocks[thread]);
+  sg_free(blocks);
 }
+
+#include "vectors.h"
 
 // Timers
 

@@ -5,7 +5,8 @@ and products keep their nesting, because it decides the rounding.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
 
 from stencilgen.ir.expr import BOOL, INT, Access, Expr, Number, Op, Stencil, Type, walk
@@ -107,6 +108,12 @@ def pieces(length: Expr, size: Expr | int) -> Expr:
     return length if size == 1 else apply("floordiv", add(length, size, -1), size)
 
 
+def round_down(value: Expr, unit: int) -> Expr:
+    if isinstance(value, Number):
+        return number(int(value.value) // unit * unit)
+    return value if unit == 1 else mul(unit, apply("floordiv", value, unit))
+
+
 def factors_of(value: Expr) -> tuple[Expr, ...]:
     return value.args if isinstance(value, Op) and value.name == "mul" else (value,)
 
@@ -131,6 +138,32 @@ def split_offset(index: Expr) -> tuple[Expr | None, int]:
         case Op("add", (*terms, Number(value))):
             return add(*terms), int(value)
     return index, 0
+
+
+def _terms(value: Expr, scale: int = 1) -> Iterator[tuple[Expr | None, int]]:
+    """An integer expression as multiples of parts that are not sums. None stands for 1."""
+    match value:
+        case Number(literal):
+            yield None, scale * int(literal)
+        case Op("add", args):
+            yield from (term for arg in args for term in _terms(arg, scale))
+        case Op("mul", (Number(literal), other)):
+            yield from _terms(other, scale * int(literal))
+        case _:
+            yield value, scale
+
+
+def is_linear(value: Expr, index: Expr) -> bool:
+    """Whether `value` is a multiple of `index` plus what stays the same throughout a run."""
+    return all(part is None or part is index or part.is_uniform for part, _ in _terms(value))
+
+
+def distance(start: Expr, end: Expr) -> int | None:
+    """`end - start`, if that is a literal."""
+    totals: Counter[Expr | None] = Counter()
+    for part, multiple in (*_terms(end), *_terms(start, -1)):
+        totals[part] += multiple
+    return None if any(totals[part] for part in totals if part) else totals[None]
 
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:

@@ -1,9 +1,9 @@
 """The layout of a kernel's context, on which the back end and the runtime must agree."""
 
-from stencilgen.ir.expr import Array, Parameter
+from stencilgen.ir.expr import Access, Array, Parameter
 from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Define
-from stencilgen.ir.traversal import arrays_in, find, symbols_in
+from stencilgen.ir.nodes import Define, Iteration, Order
+from stencilgen.ir.traversal import arrays_in, children, find, subexpressions, symbols_in
 
 
 def stack_arrays(kernel: Kernel) -> list[Array]:
@@ -19,3 +19,10 @@ def context_members(kernel: Kernel) -> list[Array | Parameter]:
         members += [array, *array.strides]
     members += [s for s in symbols_in(kernel.functions) if isinstance(s, Parameter)]
     return list(dict.fromkeys([*members, kernel.status]))
+
+
+def packed_accesses(kernel: Kernel) -> list[Access]:
+    """Those made in whole vectors. Their arrays need slack at both ends."""
+    loops = (loop for loop in find(Iteration, kernel.functions) if loop.order is Order.PACKED)
+    statements = (node for loop in loops for node in loop.body if not children(node))
+    return [node for node in subexpressions(statements) if isinstance(node, Access)]

@@ -165,13 +165,18 @@ class Stencil(Expr, metaclass=_Interned):
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Every distinct node under `roots`, operands first, in an order that repeats."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+    done: dict[Expr, None] = {}
+    parents: list[tuple[Expr, Iterator[Expr]]] = []
+    pending = iter(roots)
+    while True:
+        for node in pending:
+            if node.args and node not in done:
+                parents.append((node, pending))
+                pending = iter(node.args)
+                break
+            done[node] = None
+        else:
+            if not parents:
+                return iter(done)
+            node, pending = parents.pop()
+            done[node] = None

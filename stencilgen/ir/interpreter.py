@@ -18,7 +18,6 @@ from stencilgen.ir.nodes import (
     Expression,
     Iteration,
     Order,
-    StreamStore,
     Sweep,
 )
 from stencilgen.ir.traversal import arrays_in, children
@@ -59,8 +58,6 @@ class _Machine:
                     self.assign(node, scalars)
                 case Define(Symbol() as symbol, Expr() as value):
                     scalars[symbol] = self.value(value, scalars)
-                case StreamStore(target, source):
-                    self.line(target, scalars)[:] = self.line(source, scalars)
                 case Sweep():
                     self.sweep(node, scalars)
                 case Iteration(index, first, last, _, order, step):
@@ -93,12 +90,6 @@ class _Machine:
                 values[tuple(position)] = value
         else:
             scalars[target] = update(scalars[target], value) if update else value
-
-    def line(self, start: Access, scalars: Scalars) -> Any:
-        *row, column = Evaluator(scalars, self.memory).position(start)
-        return self.memory[start.array].values[
-            (*row, slice(column, column + 64 // start.dtype.itemsize))
-        ]
 
     def span(self, axis: Axis, scalars: Scalars) -> range:
         first, last = (int(self.value(bound, scalars)) for bound in (axis.first, axis.last))

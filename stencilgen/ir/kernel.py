@@ -26,9 +26,10 @@ class Section:
     label: str
     points: Expr
     steps: Expr
-    flops: int
     bytes: int
     dense: bool
+    flops: int = 0
+    function: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,25 @@ class Tiling:
     points: Expr
     contiguous: bool  # Whether the last tiled axis runs along the rows.
     depth: int  # Bytes kept in cache, for each point of a cross-section, along the first axis.
+
+
+@dataclass(frozen=True)
+class Wavefront:
+    """The sizes of a phase's tiles in time, and what a cache model needs to choose them.
+
+    A tile is `depth` steps of `strip` points along the first axis and `band` along the second.
+    """
+
+    phase: str
+    depth: Parameter
+    strip: Parameter
+    band: Parameter
+    extents: tuple[Expr, ...]
+    slopes: tuple[int, int]  # How far a tile moves back with each step.
+    lags: tuple[int, int]  # How far its last stage trails the first.
+    unit: int  # `band` should be a multiple of this.
+    bytes: int  # Of all that the steps touch, for each point.
+    least_strip: int = 1  # Below this, a stage spends much of its time on the rim of its scratch.
 
 
 @dataclass(frozen=True)
@@ -60,9 +80,12 @@ class Kernel:
     phases: tuple[Phase, ...] = ()
     sections: tuple[Section, ...] = ()
     tilings: tuple[Tiling, ...] = ()
+    wavefronts: tuple[Wavefront, ...] = ()
+    obstacles: tuple[tuple[str, str], ...] = ()  # Phases that cannot be tiled in time, and why.
     rings: tuple[Ring, ...] = ()
     threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
     streaming: Parameter = field(default_factory=lambda: Parameter("streaming"))
+    prefetching: Parameter = field(default_factory=lambda: Parameter("prefetching"))
     status: Parameter = field(default_factory=lambda: Parameter("status"))
     fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
     device: Parameter = field(default_factory=lambda: Parameter("device", DEVICE_STATE))

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 
 from stencilgen.ir.algebra import all_of, compare, number, pieces
-from stencilgen.ir.expr import Access, Expr
+from stencilgen.ir.expr import Access, Expr, Symbol
 from stencilgen.ir.nodes import (
     Axis,
     Body,
     Conditional,
+    Define,
     Expression,
     Iteration,
     Launch,
+    Node,
     Order,
     Sweep,
 )
@@ -50,3 +52,24 @@ def at_cell(sweep: Sweep, tested: Iterable[Axis], body: Body) -> Body:
         for test in (compare("<=", axis.first, axis.index), compare("<=", axis.index, axis.last))
     )
     return (*cell, *guarded(inside, body))
+
+
+def along_row(index: Symbol, body: Iterable[Node]) -> set[Expr]:
+    """The values and targets in the body of a loop that vary with its index, indices aside."""
+    found: set[Expr] = set()
+    varying: set[Expr] = {index}
+
+    def visit(node: Expr) -> None:
+        if node not in found and not varying.isdisjoint(node.symbols):
+            found.add(node)
+            for arg in () if isinstance(node, Access) else node.args:
+                visit(arg)
+
+    for node in body:
+        match node:
+            case Expression(target, value) | Define(Symbol() as target, Expr() as value):
+                if isinstance(target, Symbol) and not varying.isdisjoint(value.symbols):
+                    varying.add(target)
+                visit(value)
+                visit(target)
+    return found

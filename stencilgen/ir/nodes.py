@@ -33,7 +33,9 @@ class Order(Enum):
     FORWARD = "forward"
     BACKWARD = "backward"
     THREADS = "threads"  # Free, and shared out among the team.
+    TURNS = "turns"  # Forward, the threads taking one iteration each. The body does the waiting.
     VECTOR = "vector"  # Free, and run in SIMD lanes.
+    PACKED = "packed"  # Free, and run in whole vectors, which read up to 128 bytes too far.
     # In a Launch, the innermost loop of each of these kinds takes the grid's first axis.
     DEVICE = "device"  # Free, and shared out among all threads of all blocks.
     BLOCKS = "blocks"  # Free, and shared out among the blocks.
@@ -182,11 +184,10 @@ class Prefetch(Node):
 
 
 @dataclass(frozen=True)
-class StreamStore(Node):
-    """Copies the 64 aligned bytes that start at `source` to `target`, bypassing the caches."""
+class StreamStore(Expression):
+    """An assignment that bypasses the caches `when` that is not zero."""
 
-    target: Access
-    source: Access
+    when: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """The box analysis: which part of which array a sweep touches from each of its points."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from stencilgen.ir.algebra import add, shift, split_offset
-from stencilgen.ir.expr import Access, Array, Expr, Stencil, walk
+from stencilgen.ir.expr import Access, Array, Expr, Stencil, Symbol, walk
 from stencilgen.ir.nodes import Expression, Sweep
 from stencilgen.ir.traversal import find
+
+Reach = dict[Symbol, tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,24 @@ def _swept(region: Region, stencil: Stencil) -> list[Region]:
     return [Region(region.array, tuple(moved(s, k) for s in region.spans)) for k in offsets]
 
 
+def reaches(
+    values: list[Expr], indices: list[Symbol], is_leaf: Callable[[Expr], bool] | None = None
+) -> dict[Expr, Reach]:
+    """How far from each point the stencils in `values` need each of their parts."""
+    found = {value: dict.fromkeys(indices, (0, 0)) for value in values}
+    for node in reversed(list(walk(values))):
+        if node not in found or (is_leaf and is_leaf(node)):
+            continue
+        for position, arg in enumerate(node.args):
+            reach = dict(found[node])
+            if isinstance(node, Stencil) and position == 0 and node.axis in reach:
+                low, high = reach[node.axis]
+                reach[node.axis] = (low + min(node.offsets), high + max(node.offsets))
+            old = found.get(arg, reach)
+            found[arg] = {i: (min(old[i][0], a), max(old[i][1], b)) for i, (a, b) in reach.items()}
+    return found
+
+
 def writes(sweep: Sweep) -> list[Region]:
     targets = (statement.target for statement in find(Expression, sweep.body))
     return [Region.of(target) for target in targets if isinstance(target, Access)]
@@ -77,4 +98,35 @@ def reads(sweep: Sweep) -> list[Region]:
     roots = [sweep.guard] if sweep.guard else []
     for statement in find(Expression, sweep.body):
         roots += [*statement.target.args, statement.value]
+    return list(_remembered(tuple(roots)))
+
+
+@lru_cache(maxsize=256)
+def _remembered(roots: tuple[Expr, ...]) -> list[Region]:
     return regions_read(roots)
+
+
+def hulls(regions: list[Region], sweep: Sweep) -> list[Region]:
+    """Merge the regions that differ only in their offsets along the sweep's axes."""
+    indices = {axis.index for axis in sweep.axes}
+    found: dict[object, Region] = {}
+    for region in regions:
+        key = (region.array, *(s.base if s.base in indices else s for s in region.spans))
+        pairs = zip(found.get(key, region).spans, region.spans, strict=True)
+        spans = (Span(a.base, min(a.low, b.low), max(a.high, b.high)) for a, b in pairs)
+        found[key] = Region(region.array, tuple(spans))
+    return list(found.values())
+
+
+def footprint(sweeps: list[Sweep], rank: int) -> int:
+    """The bytes, for each point, of the levels that sweeps over `rank` axes use in a few steps."""
+    levels: dict[Array, set[object]] = {}
+    for sweep in (sweep for sweep in sweeps if len(sweep.dense_axes) >= rank):
+        indices = {axis.index for axis in sweep.axes}
+        for region in reads(sweep) + writes(sweep):
+            fixed = tuple(s for s in region.spans if not (s.base and s.base.symbols & indices))
+            if region.array.rank - len(fixed) >= rank:
+                levels.setdefault(region.array, set()).add(fixed)
+    return sum(
+        a.dtype.itemsize * max(len(own), a.slots[1] if a.slots else 0) for a, own in levels.items()
+    )

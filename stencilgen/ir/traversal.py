@@ -3,6 +3,7 @@
 from collections.abc import Callable as Function
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from operator import is_
 from typing import Any, TypeVar
 
 from stencilgen.ir.algebra import rewrite
@@ -36,14 +37,18 @@ def children(node: Node) -> Body:
 
 def with_children(node: N, body: Iterable[Node]) -> N:
     holder: Any = node
-    return replace(holder, body=tuple(body)) if hasattr(node, "body") else node
+    new, old = tuple(body), children(node)
+    if not hasattr(node, "body") or (len(new) == len(old) and all(map(is_, new, old))):
+        return node
+    return replace(holder, body=new)
 
 
 def descend(body: Iterable[Node]) -> Iterator[Node]:
     """Every statement, each before those it holds."""
     for node in body:
         yield node
-        yield from descend(children(node))
+        if inner := children(node):
+            yield from descend(inner)
 
 
 def find(kind: type[N], body: Iterable[Node]) -> list[N]:
@@ -54,7 +59,8 @@ def transform(body: Iterable[Node], kind: type[N], rule: Function[[N], Iterable[
     """Replace each statement of a `kind` by what `rule` returns, innermost first."""
     result: list[Node] = []
     for node in body:
-        node = with_children(node, transform(children(node), kind, rule))
+        if inner := children(node):
+            node = with_children(node, transform(inner, kind, rule))
         result.extend(rule(node) if isinstance(node, kind) else [node])
     return tuple(result)
 
@@ -119,7 +125,9 @@ def expressions(node: Node) -> list[Expr]:
     """The expressions of one statement, without those of the statements it holds."""
     found: list[Expr | None] = []
     match node:
-        case Expression(target, value) | StreamStore(target, value):
+        case StreamStore(target, value, _, when):
+            found = [value, target, when]
+        case Expression(target, value):
             found = [value, target]
         case Prefetch(element):
             found = [element]
@@ -157,6 +165,5 @@ def arrays_in(body: Iterable[Node]) -> list[Array]:
 
 def arrays_written(body: Iterable[Node]) -> set[Array]:
     targets = [statement.target for statement in find(Expression, body)]
-    targets += [store.target for store in find(StreamStore, body)]
     targets += [a for call in find(Call, body) for a in call.args if isinstance(a, Access)]
     return {target.array for target in targets if isinstance(target, Access)}

@@ -90,7 +90,8 @@ class Binding:
 
     def value(self, symbol: Any) -> Any:
         if symbol not in self._values:
-            value = self._given(symbol) if symbol in self.given else self.default(symbol)
+            is_given = symbol in self.given
+            value = self.checked(symbol, self.given[symbol]) if is_given else self.default(symbol)
             if value is None:
                 raise InvalidArgument(
                     f"The Operator `{self.signature.name}` needs a value for `{symbol}`. "
@@ -99,8 +100,9 @@ class Binding:
             self._values[symbol] = value
         return self._values[symbol]
 
-    def _given(self, symbol: Any) -> Any:
-        value, what = self.given[symbol], f"The argument `{symbol}`"
+    def checked(self, symbol: Any, value: Any) -> Any:
+        """An argument as the kernel takes it."""
+        what = f"The argument `{symbol.name}`"
         value = value.data if isinstance(value, Constant) else value
         if symbol in self.signature.spaced and checks.real(value, what) == 0:
             raise InvalidArgument(f"{what} is a spacing, and cannot be zero.")

@@ -91,9 +91,10 @@ class Clock:
 
     def record(self, step: int, scalars: Scalars, fields: Fields) -> None:
         """Note that the loop has run `step`."""
+        at_step = {**scalars, self.loop.index: step}
         for output, level in self._levels.items():
             if isinstance(field := fields[output], Timed):
-                field.stand_at(integer(level, {**scalars, self.loop.index: step}))
+                field.stand_at(integer(level, at_step))
 
     def next_step(self, fields: Fields, default: int | None) -> int:
         """The step that follows from where the fields stand. `default` is where `apply` starts."""

@@ -42,6 +42,12 @@ def bind_table(
     return scalars, memory | {plan.ids: table.ids, plan.weights: table.weights}
 
 
+def sources_as_bound(plan: PointPlan, extents: Extents) -> list[tuple[Any, bytes]]:
+    """The live arrays that the plan's table was made from, and what they hold now."""
+    arrays = (extents.actuals[source].memory.values for source in plan.sparse.sources)
+    return [(values, values.tobytes()) for values in arrays]
+
+
 def _rows(source: Any, chosen: range, extents: Extents) -> Any:
     values = extents.actuals[source].memory.current()
     if values.shape[1:] != source.shape[1:] or (

@@ -7,6 +7,7 @@ or reads it beyond its halo. The copy has a wider halo of zeros.
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,30 +45,47 @@ class Bounds:
     def __init__(self, body: Body) -> None:
         self.written = arrays_written(body)
         self._demands: list[_Demand] = []
+        self._timed: list[tuple[Symbol, list[_Demand]]] = []
         for node in body:
             time = (Axis(node.index, node.first, node.last),) if isinstance(node, Iteration) else ()
-            for sweep in find(Sweep, [node]):
-                self._demands += _demands_of(sweep, time)
+            own = [demand for sweep in find(Sweep, [node]) for demand in _demands_of(sweep, time)]
+            self._demands += own
+            self._timed += [(axis.index, own) for axis in time]
+        self._body = body
+
+    @cached_property
+    def deciding(self) -> frozenset[Symbol]:
+        """The symbols on which an index or the box of a sweep depends."""
+        ends = (end for s in find(Sweep, self._body) for a in s.axes for end in (a.first, a.last))
+        bases = (demand.span.base for demand in self._demands if demand.span.base)
+        return frozenset().union(*(value.symbols for value in (*ends, *bases)))
+
+    def steps_allowed(
+        self, scalars: Scalars, memory: dict[Array, Memory], changing: Collection[Array]
+    ) -> list[range] | None:
+        """Where each time loop may run, whatever the real scalars and the `changing` arrays hold.
+
+        None if that takes a closer look.
+        """
+        times = {index for index, _ in self._timed}
+        for demand, _ in self._sorted_out(scalars, memory)[1]:
+            base, guard = demand.span.base or add(0), demand.sweep.guard
+            if guard or base.symbols & times or not base.arrays.isdisjoint(changing):
+                return None
+        found = []
+        for index, demands in self._timed:
+            first, last = -(2**62), 2**62
+            for demand in (demand for demand in demands if demand.span.base is index):
+                low, high = memory[demand.array].limits[demand.position]
+                first, last = max(first, low - demand.span.low), min(last, high - demand.span.high)
+            found.append(range(first, last + 1))
+        return found
 
     def fit(
         self, scalars: Scalars, memory: dict[Array, Memory], unfit: Collection[Array] = ()
     ) -> dict[Array, Memory]:
         """Memory on which the kernel can run, or an error. The caller's is not touched."""
-        needed = {array: list(held.limits) for array, held in memory.items()}
-        ranges: dict[Axis, range] = {}
-        active = []
-        for demand in self._demands:
-            for axis in demand.axes:
-                if axis not in ranges:
-                    ranges[axis] = range(
-                        integer(axis.first, scalars), integer(axis.last, scalars) + 1
-                    )
-            if all(ranges[axis] for axis in demand.axes):
-                active.append((demand, {axis.index: ranges[axis] for axis in demand.axes}))
-        computed = []
-        for demand, box in active:
-            if not demand.is_simple or not _fits(demand, box, scalars, memory, needed):
-                computed.append((demand, box))
+        needed, computed = self._sorted_out(scalars, memory)
         fitted = dict(memory)
         for array, held in memory.items():
             if array in unfit or tuple(needed[array]) != held.limits or not _has_rows(array, held):
@@ -76,6 +94,22 @@ class Bounds:
         for demand, box in computed:
             self._check_every_point(demand, box, scalars, memory[demand.array], fitted)
         return fitted
+
+    def _sorted_out(
+        self, scalars: Scalars, memory: dict[Array, Memory]
+    ) -> tuple[dict[Array, list[tuple[int, int]]], list[tuple[_Demand, dict[Symbol, range]]]]:
+        """The limits that each array needs, and the demands that must be tested point by point."""
+        needed = {array: list(held.limits) for array, held in memory.items()}
+        axes = {axis for demand in self._demands for axis in demand.axes}
+        ranges = {a: range(integer(a.first, scalars), integer(a.last, scalars) + 1) for a in axes}
+        computed = []
+        for demand in self._demands:
+            box = {axis.index: ranges[axis] for axis in demand.axes}
+            if all(box.values()) and not (
+                demand.is_simple and _fits(demand, box, scalars, memory, needed)
+            ):
+                computed.append((demand, box))
+        return needed, computed
 
     def _check_every_point(
         self,

@@ -1,9 +1,10 @@
 """Fills a kernel's context and calls it: at once if the run is short, else in pieces."""
 
 import ctypes
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -12,12 +13,14 @@ from typing import Any
 from stencilgen.ir.context import context_members
 from stencilgen.ir.evaluation import Memory, Scalars, integer
 from stencilgen.ir.expr import Array, Opaque, Symbol
-from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Axis, Order
+from stencilgen.ir.kernel import Kernel, Phase
+from stencilgen.ir.nodes import Order
 from stencilgen.runtime.devices import Traffic
+from stencilgen.runtime.tuner import Tuner
 
-_SHORT_RUN = 10**8  # Operations, for which one call into C cannot keep Ctrl-C waiting.
-_PIECE_SECONDS = 0.1
+_SHORT_RUN = 10**9  # Operations, for which one call into C cannot keep Ctrl-C waiting.
+_PIECE_SECONDS = 0.15
+_TRIAL_SECONDS = 0.02
 
 _threads_started_in: set[int] = set()
 
@@ -36,10 +39,9 @@ class Executable:
         self, kernel: Kernel, library: ctypes.CDLL, exported: Callable[[str], str]
     ) -> None:
         self.kernel, self.library = kernel, library
-        self._members = context_members(kernel)
-        types = [_c_type(member) for member in self._members]
-        self._slots = {member: f"m{i}" for i, member in enumerate(self._members)}
-        fields = list(zip(self._slots.values(), types, strict=True))
+        members = context_members(kernel)
+        self._slots = {member: f"m{i}" for i, member in enumerate(members)}
+        fields = [(slot, _c_type(member)) for member, slot in self._slots.items()]
         self._context_type = type("Context", (ctypes.Structure,), {"_fields_": fields})
         self._functions = {}
         context_pointer: Any = ctypes.POINTER(self._context_type)
@@ -54,74 +56,98 @@ class Executable:
         forked = bool(_threads_started_in - {os.getpid()})
         return 1 if forked else wanted or self.library.sg_max_threads()
 
-    def run(
-        self,
-        scalars: Scalars,
-        memory: dict[Array, Memory],
-        operations: int,
-        reached: dict[int, int],
-    ) -> Outcome:
-        """`reached` holds the last step of each time loop; a run that is cut short corrects it."""
-        if scalars[self.kernel.threads] > 1:
-            _threads_started_in.add(os.getpid())
-        context = self._context(scalars, memory)
-        if operations <= _SHORT_RUN:
-            self.entry(context)
-        else:
-            reached.clear()
-            self._run_in_pieces(context, scalars, reached)
-        kernel = self.kernel
-        reports = (kernel.status, kernel.fp_faults, kernel.to_device, kernel.to_host)
-        status, fp_faults, *moved = (self._read(context, member) for member in reports)
-        if status < 0:
-            reached.clear()  # The results never came back.
-        return Outcome(status, bool(fp_faults), Traffic(*moved))
-
-    def _read(self, context: Any, member: Symbol) -> int:
-        return getattr(context, self._slots[member]) if member in self._slots else 0
-
-    def _context(self, scalars: Scalars, memory: dict[Array, Memory]) -> Any:
-        values: dict[Symbol | Array, Any] = dict(scalars.items())
+    def context(self, scalars: Scalars, memory: dict[Array, Memory]) -> Any:
+        values: dict[Any, Any] = dict(scalars.items())
         for array, held in memory.items():
             values[array] = held.address
             strides = (stride // held.values.itemsize for stride in held.values.strides)
             values.update(zip(array.strides, strides, strict=False))
         # What is left out belongs to the kernel: its status, and its temporaries.
-        return self._context_type(
-            **{self._slots[m]: values[m] for m in self._members if m in values}
-        )
+        context = self._context_type()
+        self.write(context, values)
+        return context
 
-    def _run_in_pieces(self, context: Any, scalars: Scalars, reached: dict[int, int]) -> None:
+    def write(self, context: Any, values: Mapping[Any, Any]) -> None:
+        for member, value in values.items():
+            if slot := self._slots.get(member):
+                setattr(context, slot, value)
+
+    def _read(self, context: Any, member: Symbol) -> int:
+        return getattr(context, self._slots[member]) if member in self._slots else 0
+
+    def run(
+        self,
+        context: Any,
+        scalars: Scalars,
+        operations: int,
+        reached: dict[int, int],
+        tuners: Mapping[str, Tuner],
+    ) -> Outcome:
+        """`reached` holds the last step of each time loop; a run that is cut short corrects it."""
+        kernel = self.kernel
+        if scalars[kernel.threads] > 1:
+            _threads_started_in.add(os.getpid())
+        if operations <= _SHORT_RUN:
+            self.entry(context)
+        else:
+            reached.clear()
+            self._run_in_pieces(context, scalars, reached, tuners)
+        if (status := self._read(context, kernel.status)) < 0:
+            reached.clear()  # The results never came back.
+        moved = Traffic(self._read(context, kernel.to_device), self._read(context, kernel.to_host))
+        return Outcome(status, bool(self._read(context, kernel.fp_faults)), moved)
+
+    def _run_in_pieces(
+        self, context: Any, scalars: Scalars, reached: dict[int, int], tuners: Mapping[str, Tuner]
+    ) -> None:
         loops = count()
         try:
             self._functions["setup"](context)
             for phase in self.kernel.phases:
                 if self._read(context, self.kernel.status):
                     break
-                function = self._functions[phase.function]
                 if phase.time is None:
-                    function(context)
+                    self._functions[phase.function](context)
                 else:
                     note = partial(reached.__setitem__, next(loops))
-                    self._run_steps(function, context, phase.time, scalars, note)
+                    self._run_steps(phase, context, scalars, note, tuners.get(phase.function))
         finally:
             self._functions["teardown"](context)
+            for tuner in tuners.values():
+                tuner.save()
 
     def _run_steps(
-        self, function: Any, context: Any, axis: Axis, scalars: Scalars, note: Callable[[int], None]
+        self,
+        phase: Phase,
+        context: Any,
+        scalars: Scalars,
+        note: Callable[[int], None],
+        tuner: Tuner | None,
     ) -> None:
         """Come back to Python often enough for it to see a signal."""
-        steps = range(integer(axis.first, scalars), integer(axis.last, scalars) + 1)
-        steps, length = steps[:: -1 if axis.order is Order.BACKWARD else 1], 1
+        assert phase.time is not None
+        steps = range(integer(phase.time.first, scalars), integer(phase.time.last, scalars) + 1)
+        steps = steps[:: -1 if phase.time.order is Order.BACKWARD else 1]
+        depths = (scalars[p.depth] for p in self.kernel.wavefronts if p.phase == phase.function)
+        block, per_step, length = max([1, *depths]), math.inf, 1
         while steps and not self._read(context, self.kernel.status):
+            trial = tuner and tuner.trial()
+            if tuner:
+                schedule = trial or tuner.best
+                block = tuner.model.round_of(schedule)
+                self.write(context, tuner.model.sizes(schedule))
+            # Growing slowly guards against early steps that were cheap.
+            length = min(int((_TRIAL_SECONDS if trial else _PIECE_SECONDS) / per_step), 8 * length)
+            length = max(length // block, 1) * block
             piece, steps = steps[:length], steps[length:]
             ends, started = sorted((piece[0], piece[-1])), time.perf_counter()
             try:
-                function(context, *ends)
+                self._functions[phase.function](context, *ends)
             finally:
                 note(piece[-1])  # An interrupt is raised only once the piece is done.
-            pace = _PIECE_SECONDS / max(time.perf_counter() - started, 1e-6)
-            length = max(1, int(length * min(pace, 8)))
+            per_step = max(time.perf_counter() - started, 1e-6) / len(piece)
+            if tuner and len(piece) % block == 0:
+                tuner.record(schedule, per_step)
 
 
 def _c_type(member: Array | Symbol) -> Any:

@@ -1,5 +1,6 @@
 """Tells the user what went wrong during a run."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from stencilgen.exceptions import NonFinite, OutOfBounds, OutOfMemory, warn
 from stencilgen.ir.evaluation import Memory
 from stencilgen.ir.expr import Array
 from stencilgen.ir.kernel import OUT_OF_MEMORY
+from stencilgen.runtime.storage import Storage
 from stencilgen.settings import configuration
 
 _CHEAP_SCAN = 1 << 16  # Elements.
@@ -37,8 +39,17 @@ def review_outputs(
     A NaN that was already in an input spreads without any fault.
     """
     for array, held in outputs:
-        if suspect or held.values.size <= max(_CHEAP_SCAN, points // 100):
+        is_cheap = held.values.size <= max(_CHEAP_SCAN, points // 100)
+        if (suspect or is_cheap) and not _is_plainly_finite(held):
             report_nonfinite(array.name, held.values, f"`{operator}`")
+
+
+def _is_plainly_finite(held: Memory) -> bool:
+    """A quick look at one contiguous block. NaN spreads to both extremes."""
+    if not isinstance(held.home, Storage) or held.values.dtype.kind != "f" or not held.values.size:
+        return False
+    block = held.home.with_padding
+    return math.isfinite(np.maximum.reduce(block)) and math.isfinite(np.minimum.reduce(block))
 
 
 def report_nonfinite(name: str, values: NDArray[Any], after: str) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stencilgen.exceptions import OutOfMemory
+from stencilgen.ir.context import packed_accesses
 from stencilgen.ir.evaluation import Memory, Scalars, integer
-from stencilgen.ir.expr import Array
+from stencilgen.ir.expr import Array, Symbol
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Allocate, Transfer
 from stencilgen.ir.traversal import find
@@ -20,15 +21,18 @@ from stencilgen.runtime.bounds import Bounds
 from stencilgen.runtime.devices import Device, DeviceCopy, Traffic
 from stencilgen.runtime.execution import Outcome
 from stencilgen.runtime.foreign import Borrowed, packed_strides
-from stencilgen.runtime.storage import ALIGNMENT, Home, span_of
+from stencilgen.runtime.storage import ALIGNMENT, Home, Storage, span_of
 
 Arrays = dict[Array, Memory]
 Run = Callable[[Scalars, Arrays], Outcome]
 
 
 class HostSpace:
-    def __init__(self, bounds: Bounds) -> None:
-        self.bounds = bounds
+    def __init__(self, bounds: Bounds, kernel: Kernel) -> None:
+        self.bounds, self.kernel = bounds, kernel
+        packed = packed_accesses(kernel)
+        self._packed = {access.array for access in packed}
+        self._shifted = {a.array for a in packed if not isinstance(a.indices[-1], Symbol)}
 
     def receive(self, memory: Iterable[Memory]) -> None:
         """See the arguments before anything looks at their values."""
@@ -36,11 +40,19 @@ class HostSpace:
     def run(self, kernel: Run, scalars: Scalars, memory: Arrays, stay: bool) -> Outcome:
         for array, held in memory.items():
             held.current(writing=array in self.bounds.written)
-        unaligned = [
-            a for a, held in memory.items() if held.address % ALIGNMENT and held.values.size
-        ]
-        with self.bounds.staging(scalars, memory, unaligned) as fitted:
+        unfit = [a for a, held in memory.items() if held.values.size and not self._suits(a, held)]
+        with self.bounds.staging(scalars, memory, unfit) as fitted:
             return kernel(scalars, fitted)
+
+    def _suits(self, array: Array, held: Memory) -> bool:
+        """A caller's own array has no slack, so whole vectors must end where its rows do."""
+        if held.address % ALIGNMENT:
+            return False
+        if isinstance(held.home, Storage) or array not in self._packed:
+            return True
+        ends = ((held.limits[-1][1] + 1) * held.values.itemsize, *held.values.strides[:-1])
+        is_ragged = held.origin[-1] or any(end % ALIGNMENT for end in ends)
+        return not is_ragged and array not in self._shifted
 
     def holds(self, held: Memory) -> bool:
         """Whether the results of a run are in the host's memory."""
@@ -49,8 +61,8 @@ class HostSpace:
 
 class DeviceSpace(HostSpace):
     def __init__(self, bounds: Bounds, kernel: Kernel, device: Device) -> None:
-        super().__init__(bounds)
-        self.kernel, self.device = kernel, device
+        super().__init__(bounds, kernel)
+        self.device = device
         self._whole = [t.array for t in find(Transfer, kernel.functions) if t.action == "copy_in"]
         self._streamed = [ring.array for ring in kernel.rings]
 

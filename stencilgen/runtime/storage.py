@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from stencilgen.exceptions import OutOfMemory
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
-_large_allocations = count()
+SLACK = 128  # Bytes at either end, into which a packed loop may read.
+_PAGE, _HUGE_PAGE = 4096, 2 << 20
+_allocations = count()
 
 
 class Twin(Protocol):
@@ -50,7 +51,8 @@ class Storage(Home):
         outer = [left + n + right for n, (left, right) in zip(shape, halo, strict=True)]
         strides = _strides(outer, dtype.itemsize, aligned_rows)
         self.origin = tuple(left for left, _ in halo)
-        size = strides[0] * outer[0] + ALIGNMENT
+        length = strides[0] * outer[0]
+        size = length + ALIGNMENT + 2 * SLACK
         try:
             block = _zeros(size)
         except (OSError, MemoryError, OverflowError, ValueError):
@@ -59,7 +61,8 @@ class Storage(Home):
                 "Use a smaller grid, or save fewer time levels."
             ) from None
         to_origin = sum(index * stride for index, stride in zip(self.origin, strides, strict=True))
-        start = -(block.ctypes.data + to_origin) % ALIGNMENT
+        start = SLACK + -(block.ctypes.data + to_origin) % ALIGNMENT
+        self.with_padding: NDArray[Any] = block[start : start + length].view(dtype)
         self.with_halo: NDArray[Any] = np.ndarray(outer, dtype, block, start, strides)
         inside = tuple(slice(left, left + n) for left, n in zip(self.origin, shape, strict=True))
         self.domain = self.with_halo[inside]
@@ -79,14 +82,15 @@ def _strides(shape: list[int], itemsize: int, aligned_rows: bool) -> list[int]:
 
 
 def _zeros(size: int) -> NDArray[np.uint8]:
-    if size < 2 * _HUGE_PAGE:
-        return np.zeros(size, np.uint8)
     # Fields start at different places in their pages, or they too would share cache sets.
-    skew = next(_large_allocations) % 16 * 69 * ALIGNMENT
-    pages = mmap.mmap(-1, size + skew, mmap.MAP_PRIVATE)
+    skew = next(_allocations) % 32 * 37 * ALIGNMENT if size > _PAGE else 0
+    if size < _HUGE_PAGE // 2:
+        return np.zeros(size + _PAGE * bool(skew), np.uint8)[skew % _PAGE :]
+    pages = mmap.mmap(-1, size + skew + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8, offset=skew)
+    whole = np.frombuffer(pages, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE + skew :][:size]
 
 
 def aligned_copy(values: NDArray[Any]) -> NDArray[Any]:

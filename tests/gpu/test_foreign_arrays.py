@@ -20,7 +20,7 @@ class OnDevice:
 
     def __init__(self, values, view=lambda block: block):
         (f,) = functions("f", GRID)
-        device = Operator(Eq(f, 0), language="cuda")._space.device
+        device = Operator(Eq(f, 0), language="cuda")._build.space.device
         self.block = values.copy()
         self.copy, self.view = DeviceCopy(device, "block", self.block), view(self.block)
 

@@ -1,6 +1,5 @@
 """Reaching the newest time level as `latest`."""
 
-
 import numpy as np
 import pytest
 from helpers import field, noise, unit_grid

@@ -17,6 +17,7 @@ from stencilgen.passes.casts import place_casts
 from stencilgen.passes.definitions import place_definitions
 from stencilgen.passes.phases import split_phases
 from stencilgen.passes.threads import share_among_threads
+from stencilgen.runtime.storage import SLACK
 
 Block = namedtuple("Block", "start bytes alignment taken_by touched_by touched_bytes frees")
 Run = namedtuple("Run", "status out addresses blocks")
@@ -100,8 +101,8 @@ def test_heap_arrays_and_their_rows_are_aligned_and_long_enough(heap_kernel):
     run = watched(heap_kernel)
     table, line = run.blocks
     assert (table.alignment, line.alignment) == (64, 64)
-    assert run.addresses[:2] == [table.start, table.start + 64]
-    assert (table.bytes, line.bytes) == (5 * 64, 64)
+    assert run.addresses[:2] == [table.start + SLACK, table.start + SLACK + 64]
+    assert (table.bytes, line.bytes) == (5 * 64 + 2 * SLACK, 64 + 2 * SLACK)
 
 
 @both_ways
@@ -135,9 +136,9 @@ def test_each_thread_takes_touches_and_uses_its_own_scratch(scratch_kernel):
     run = watched(scratch_kernel, length=10_000, threads=3)
     blocks = {block.start: block for block in run.blocks}
     for thread, address in enumerate(run.addresses[:3]):
-        block = blocks[address]
+        block = blocks[address - SLACK]
         assert (block.taken_by, block.touched_by, block.alignment) == (thread, thread, 64)
-        assert block.touched_bytes >= block.bytes == 80_000
+        assert block.touched_bytes >= block.bytes == 80_000 + 2 * SLACK
     assert [block.frees for block in run.blocks] == [1] * 4
 
 

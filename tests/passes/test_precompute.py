@@ -33,8 +33,8 @@ def stepping(*values, last=2, **options):
 def test_a_costly_invariant_is_stored_before_the_time_loop():
     result = precompute_fields(stepping(sine))
     producer, steps = result.entry.body
-    assert show(producer.body[0]) == "stored[x - 2] = sin(a[x])"
-    assert show(steps.body[0].body[0]) == "u[x] = stored[x - 2]*u[x]"
+    assert show(producer.body[0]) == "stored[x] = sin(a[x])"
+    assert show(steps.body[0].body[0]) == "u[x] = stored[x]*u[x]"
     data = noise(a, u)
     expected = data[u] * np.sin(data[a]) ** 3
     np.testing.assert_allclose(interpreted(result, data)[u][2:8], expected[2:8], rtol=1e-14)

@@ -2,6 +2,8 @@ from trees import assign, at, fields, kernel_of, lines, loop, near, sweep, time,
 
 from stencilgen.ir.algebra import add, mul
 from stencilgen.ir.evaluation import integer
+from stencilgen.passes.flops import count_flops
+from stencilgen.passes.outline import outline_stages
 from stencilgen.passes.phases import split_phases
 from stencilgen.passes.sections import time_sections
 
@@ -25,6 +27,6 @@ def test_each_sweep_is_followed_by_a_lap_of_its_own_timer():
 def test_points_steps_flops_and_bytes_are_counted():
     costs = [
         (s.label, integer(s.points, {}), integer(s.steps, {}), s.flops, s.bytes)
-        for s in timed.sections
+        for s in count_flops(outline_stages(timed)).sections
     ]
     assert costs == [("smooth", 6, 1, 2, 3 * 8), ("gather", 6, 5, 1, 3 * 8)]

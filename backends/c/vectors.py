@@ -1,0 +1,71 @@
+"""Spells the body of a packed loop in the vectors of `vectors.h`."""
+
+from typing import Any
+
+import cgen
+
+from stencilgen.backends.c.expressions import ATOM, PRODUCT, SPACE, Speller, c_type
+from stencilgen.ir.algebra import add, split_offset
+from stencilgen.ir.expr import SINGLE, Access, Expr, Op, Symbol
+from stencilgen.ir.nests import along_row
+from stencilgen.ir.nodes import Define, Expression, Iteration, Node, StreamStore
+
+
+class VectorSpeller(Speller):
+    """What is the same all along the row stays a scalar, which C spreads over the lanes."""
+
+    def __init__(self, scalar: Speller, loop: Iteration) -> None:
+        super().__init__(scalar.name, scalar.fault)
+        self.scalar, self.loop, self.in_lanes = scalar, loop, along_row(loop.index, loop.body)
+        dtype = next(node.dtype for node in self.in_lanes)
+        self.type, self.suffix = f"sg_{c_type(dtype)}s", "f" * (dtype == SINGLE)
+        self.lanes = self.name(Symbol("lanes"))
+
+    def control(self) -> tuple[str, str, str]:
+        index, first, last = map(self.scalar, (self.loop.index, self.loop.first, self.loop.last))
+        width = f"SG_{self.type[3:].upper()}"
+        start = f"int64_t {index} = sg_round_down({first}, {width})"
+        return start, f"{index} <= {last}", f"{index} += {width}"
+
+    def mask(self) -> Any:
+        ends = ", ".join(map(self.scalar, (self.loop.index, self.loop.first, self.loop.last)))
+        return cgen.Initializer(cgen.Value("const sg_lanes", self.lanes), f"sg_lanes_of({ends})")
+
+    def statement(self, node: Node) -> Any:
+        """None, for one that is spelled as it would be outside the loop."""
+        match node:
+            case Define(Symbol() as local, Expr() as value) if local in self.in_lanes:
+                declarator = cgen.Value(f"const {self.type}", self.name(local))
+                return cgen.Initializer(declarator, self(value))
+            case Expression(Access() as target, value, update):
+                function, rest = "store", [self(add(target, value) if update else value, 0, True)]
+                if isinstance(node, StreamStore) and node.when:
+                    function, rest = "stream", [*rest, self.scalar(node.when)]
+                arguments = ", ".join([f"&{self.scalar(target)}", self.lanes, *rest])
+                return cgen.Statement(f"sg_{function}{self.suffix}({arguments})")
+        return None
+
+    def __call__(self, node: Expr, at_least: int = 0, whole: bool = False) -> str:
+        if whole or node in self.in_lanes:
+            return super().__call__(node, at_least)
+        return self.scalar(node, at_least)
+
+    def _spell(self, node: Expr) -> tuple[str, int]:
+        match node:
+            case Access(array, (*leading, last)) if node in self.in_lanes:
+                base, offset = split_offset(last)
+                element = self.scalar(Access(array, (*leading, base or last)))
+                if offset:
+                    return f"sg_near{self.suffix}(&{element},{SPACE}{offset})", ATOM
+                return f"sg_at{self.suffix}(&{element})", ATOM
+            case Op("div", (top, bottom)) if bottom in self.in_lanes:
+                return f"{self(top, PRODUCT)}/{self._harmless(bottom)}", PRODUCT
+            case Op("sqrt" | "sin" | "cos" as name, (operand,)) if node in self.in_lanes:
+                return f"sg_v{name}{self.suffix}({self._harmless(operand)})", ATOM
+            case Op("fma", args) if node in self.in_lanes:
+                return f"sg_vfma{self.suffix}({', '.join(map(self, args))})", ATOM
+        return super()._spell(node)
+
+    def _harmless(self, operand: Expr) -> str:
+        """Lanes outside the row must not raise a floating-point fault."""
+        return f"sg_or_one{self.suffix}({self.lanes}, {self(operand)})"

@@ -1,0 +1,34 @@
+"""Record each section's function, and its operations for a point once the arithmetic is final."""
+
+from dataclasses import replace
+
+from stencilgen.ir.algebra import number
+from stencilgen.ir.expr import Access, Number, Op
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nodes import Call, Expression, Sweep
+from stencilgen.ir.traversal import find, subexpressions
+
+_FLOPS = {"fma": 2, "cast": 0, "select": 0}
+
+
+def count_flops(kernel: Kernel) -> Kernel:
+    costs = {f.name: sum(map(_flops, find(Sweep, f.body))) for f in kernel.functions}
+    sections, latest = list(kernel.sections), ""
+    for call in find(Call, kernel.functions):
+        match call:
+            case Call(name, support=False):
+                latest = name
+            case Call("lap", (_, Access(_, (Number(int(section)),)))):
+                sections[section] = replace(sections[section], flops=costs[latest], function=latest)
+    return replace(kernel, sections=tuple(sections))
+
+
+def _flops(sweep: Sweep) -> int:
+    """Real operations for each point. A library call counts as one."""
+    count = sum(statement.update is not None for statement in find(Expression, sweep.body))
+    for node in subexpressions(sweep.body):
+        if isinstance(node, Op) and node.dtype.kind == "f" and not node.is_uniform:
+            operands = [arg for arg in node.args if arg is not number(-1, node.dtype)]
+            chained = node.name in ("add", "mul")
+            count += len(operands) - 1 if chained else _FLOPS.get(node.name, 1)
+    return count

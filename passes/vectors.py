@@ -1,0 +1,147 @@
+"""Work through each row in whole vectors.
+
+    sweep z: a[z] = b[z + 1]
+=>  for z (packed): if prefetching: prefetch b[z + 193];  a[z] = b[z + 1], streamed if `streaming`
+
+Such a loop has one body, and no remainder: at the ends of a row it reads beyond the box, and
+stores only the lanes inside. Rows that need more than plain arithmetic are left to the C compiler.
+
+A streamed store bypasses the caches. An ordinary one first reads the line that it overwrites,
+which is a third of the traffic of a heat equation.
+"""
+
+from dataclasses import replace
+
+from stencilgen.ir.algebra import compare, shift, split_offset
+from stencilgen.ir.dependences import distances, varying_in
+from stencilgen.ir.expr import DOUBLE, SINGLE, Access, Expr, Op, Symbol, Type, walk
+from stencilgen.ir.kernel import Kernel
+from stencilgen.ir.nests import along_row, guarded, nested
+from stencilgen.ir.nodes import (
+    Body,
+    Call,
+    Callable,
+    Expression,
+    Iteration,
+    Order,
+    Prefetch,
+    StreamStore,
+    Sweep,
+)
+from stencilgen.ir.regions import Region
+from stencilgen.ir.traversal import find, map_functions, subexpressions, transform
+
+_AHEAD = 192  # Points between a prefetch and its use.
+_ARITHMETIC = {"add", "mul", "div", "fma", "sqrt"}
+_OPERATIONS: dict[Type, set[str]] = {SINGLE: _ARITHMETIC | {"sin", "cos"}, DOUBLE: _ARITHMETIC}
+
+
+def pack_rows(kernel: Kernel) -> Kernel:
+    timed = {phase.function for phase in kernel.phases if phase.time}
+    calls = (call for f in kernel.functions if f.name in timed for call in find(Call, f.body))
+    repeated = {call.function for call in calls}
+
+    def stage(function: Callable) -> Callable:
+        outer = {loop.index for loop in find(Iteration, function.body)}
+
+        def packed(sweep: Sweep) -> Body:
+            pays = function.name in repeated or _is_demanding(sweep)
+            return _loops(sweep, outer, kernel) if pays and _can_pack(sweep) else (sweep,)
+
+        body = transform(function.body, Sweep, packed)
+        fence = [Call("finish_stores", (), True, (kernel.streaming,))]
+        return replace(function, body=(*body, *fence * bool(find(StreamStore, body))))
+
+    return map_functions(kernel, "stage", stage)
+
+
+def _is_demanding(sweep: Sweep) -> bool:
+    """Whether there is more to a sweep than to stream through its arrays."""
+    return any(
+        any(split_offset(index)[1] for index in node.indices)
+        if isinstance(node, Access)
+        else isinstance(node, Op) and node.name in ("sin", "cos")
+        for node in subexpressions(sweep.body)
+    )
+
+
+def _can_pack(sweep: Sweep) -> bool:
+    if sweep.guard or sweep.points or sweep.fills_halo or not sweep.axes:
+        return False
+    row, statements = sweep.axes[-1], find(Expression, sweep.body)
+    targets = [s.target for s in statements if isinstance(s.target, Access)]
+    if row.order is not Order.FREE or not targets or targets[0].dtype not in _OPERATIONS:
+        return False
+    if any(isinstance(e, Op) and e.name == "checked" for e in subexpressions([sweep])):
+        return False
+    dtype, in_lanes = targets[0].dtype, along_row(row.index, statements)
+
+    def fits(node: Expr) -> bool:
+        if node.dtype != dtype:
+            return False
+        if isinstance(node, Access):
+            return _is_contiguous(node, row.index)
+        return node is not row.index and (not node.args or _name(node) in _OPERATIONS[dtype])
+
+    plain = all(s.update in (None, "add") for s in statements) and in_lanes.issuperset(targets)
+    return plain and all(map(fits, in_lanes))
+
+
+def _name(node: Expr) -> str | None:
+    return node.name if isinstance(node, Op) else None
+
+
+def _is_contiguous(access: Access, index: Symbol) -> bool:
+    """Whether neighbouring points of a row use neighbouring elements."""
+    *leading, last = access.indices
+    terms = last.args if _name(last) == "add" else (last,)
+    moving = [part for part in (*leading, *terms) if index in part.symbols]
+    is_ring = access.array.slot_count(len(leading))
+    simple = not is_ring and not any(i.arrays for i in access.indices)
+    return moving == [index] and index in terms and simple
+
+
+def _loops(sweep: Sweep, outer: set[Symbol], kernel: Kernel) -> Body:
+    """`outer` are the indices of the stage's loops around the sweep."""
+    statements, varying = find(Expression, sweep.body), varying_in(sweep)
+    loads = [a for a in walk(s.value for s in statements) if isinstance(a, Access)]
+    targets = [s.target for s in statements if isinstance(s.target, Access)]
+
+    def stored(statement: Expression) -> Expression:
+        target = statement.target
+        if not isinstance(target, Access) or statement.update or target.array.scope == "thread":
+            return statement
+        others = [*loads, *targets]
+        others.remove(target)
+        if any(distances(Region.of(target), Region.of(a), varying) is not None for a in others):
+            return statement
+        return StreamStore(target, statement.value, when=compare("!=", kernel.streaming, 0))
+
+    work = tuple(map(stored, statements))
+    streamed = [store.target for store in find(StreamStore, work)]
+    hints = _prefetches(sweep, outer, [a for a in (*loads, *targets) if a not in streamed])
+    if for_stores := _prefetches(sweep, outer, [a for a in targets if a in streamed]):
+        hints += guarded(compare("==", kernel.streaming, 0), for_stores)
+    body = (*(hints and guarded(compare("!=", kernel.prefetching, 0), hints)), *work)
+    return nested(sweep.axes[:-1], nested(sweep.axes[-1:], body, Order.PACKED))
+
+
+def _prefetches(sweep: Sweep, outer: set[Symbol], accesses: list[Access]) -> Body:
+    """For each time level of each array, what lies ahead of the access that meets it first."""
+    indices, row = {axis.index for axis in sweep.axes}, sweep.axes[-1].index
+    leaders: dict[object, Access] = {}
+    for access in accesses:
+        if indices <= access.symbols and access.array.scope != "thread":
+            moving = indices | outer
+            bases = (split_offset(i)[0] if i.symbols & moving else i for i in access.indices)
+            key = (access.array, *bases)
+            leaders[key] = max(leaders.get(key, access), access, key=_offsets)
+    # In three dimensions a row runs on into the next. In two, tiles hold only pieces of rows.
+    is_piece = len(sweep.axes) == 2 and not outer
+    axis, distance = (sweep.axes[0].index, 1) if is_piece else (row, _AHEAD)
+    ahead = (shift(leader, axis, distance) for leader in leaders.values())
+    return tuple(Prefetch(element) for element in ahead if isinstance(element, Access))
+
+
+def _offsets(access: Access) -> list[int]:
+    return [split_offset(index)[1] for index in access.indices]

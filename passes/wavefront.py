@@ -1,0 +1,217 @@
+"""Take several time steps over one tile while it is in the cache.
+
+    for time: A; B
+=>  for each block of steps and each tile of y (in turn among the threads):
+        for each strip of x: for each step of the block: A and B on the tile, moved back
+
+Each stage trails those that it depends on, which also fuses a producer with its consumer. A task
+starts a strip once the task before it has finished that strip, so the threads form a pipeline
+that runs on from one block into the next, and has no barriers. The plain loop is kept beside
+it, for a run-time `depth` of 0.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+
+from stencilgen.ir.algebra import (
+    add,
+    all_of,
+    apply,
+    compare,
+    mul,
+    number,
+    pieces,
+    round_down,
+    select,
+    subtract,
+)
+from stencilgen.ir.expr import INT, Access, Array, Expr, Parameter, Symbol
+from stencilgen.ir.kernel import Kernel, Wavefront
+from stencilgen.ir.nests import guarded
+from stencilgen.ir.nodes import (
+    Axis,
+    Body,
+    Call,
+    Conditional,
+    Expression,
+    Iteration,
+    Node,
+    Order,
+    Single,
+    Sweep,
+)
+from stencilgen.ir.regions import footprint
+from stencilgen.ir.skew import Obstacle, Skew, skew_along
+from stencilgen.ir.target import Target
+from stencilgen.ir.traversal import find, map_nodes
+
+_LINE = 16  # Rows are cut only at multiples of this, so that their pieces stay aligned.
+_MOST_STAGES = 64
+
+
+def tile_time(kernel: Kernel, target: Target) -> Kernel:
+    plans: list[Wavefront] = []
+    obstacles: list[tuple[str, str]] = []
+    phases = iter(phase.function for phase in kernel.phases if phase.time)
+
+    def tiled(loop: Iteration) -> Body:
+        phase = next(phases)
+        try:
+            plan, skews = _plan(loop, phase, len(plans))
+        except Obstacle as obstacle:
+            obstacles.append((phase, str(obstacle)))
+            return (loop,)
+        plans.append(plan)
+        tasks = _Pipeline(loop, plan, skews, kernel.threads if target.threaded else None).tasks()
+        return (
+            Conditional(compare(">", plan.depth, 0), tasks),
+            Conditional(compare("==", plan.depth, 0), (loop,)),
+        )
+
+    kernel = map_nodes(kernel, Iteration, tiled)
+    return replace(kernel, wavefronts=tuple(plans), obstacles=tuple(obstacles))
+
+
+def _plan(loop: Iteration, phase: str, serial: int) -> tuple[Wavefront, list[Skew]]:
+    sweeps = find(Sweep, loop.body)
+    main = max(sweeps, key=lambda sweep: (not sweep.fills_halo, len(sweep.dense_axes)))
+    axes = main.dense_axes[-3:]
+    if len(axes) < 2:
+        raise Obstacle("no stage runs over two or more axes")
+    if len(sweeps) > _MOST_STAGES:
+        raise Obstacle(f"there are more than {_MOST_STAGES} stages")
+    units = (1, _LINE if len(axes) == 2 else 1)
+    skews = [skew_along(loop, axis.index, unit) for axis, unit in zip(axes, units, strict=False)]
+    names = ("time{}_depth", f"{axes[0].index.name}{{}}_strip", f"{axes[1].index.name}{{}}_band")
+    depth, strip, band = (Parameter(name.replace("{}", str(serial))) for name in names)
+    rows = [a.extent for sweep in sweeps for a in sweep.dense_axes if a.index is axes[-1].index]
+    plan = Wavefront(
+        phase, depth, strip, band,
+        extents=(*(_hull(skew).extent for skew in skews), *[_most("max", rows)] * (len(axes) - 2)),
+        slopes=(skews[0].slope, skews[1].slope),
+        lags=(max(skews[0].lags), max(skews[1].lags)),
+        unit=units[1],
+        bytes=footprint(sweeps, len(axes)),
+    )  # fmt: skip
+    return plan, skews
+
+
+def _most(name: str, values: list[Expr]) -> Expr:
+    return reduce(lambda a, b: apply(name, a, b), dict.fromkeys(values))
+
+
+def _hull(skew: Skew) -> Axis:
+    """The positions that the first step of a block covers on the skewed axis."""
+    lagged = list(zip(skew.ranges, skew.lags, strict=True))
+    first = _most("min", [add(axis.first, lag) for axis, lag in lagged])
+    return Axis(skew.index, first, _most("max", [add(axis.last, lag) for axis, lag in lagged]))
+
+
+class _Pipeline:
+    def __init__(
+        self, loop: Iteration, plan: Wavefront, skews: list[Skew], threads: Expr | None
+    ) -> None:
+        self.loop, self.plan, self.skews, self.threads = loop, plan, skews, threads
+        self.sizes = (plan.strip, plan.band)
+        self.origins, self.cuts = (
+            [Symbol(f"{skew.index.name}_{role}") for skew in skews] for role in ("origin", "cut")
+        )
+        self.strips, self.bands = Symbol("strips"), Symbol("bands")
+        self.task, self.strip, self.band = Symbol("task"), Symbol("strip"), Symbol("band")
+
+    def tasks(self) -> Body:
+        loop, depth, task = self.loop, self.plan.depth, self.task
+        steps, step = add(subtract(loop.last, loop.first), 1), Symbol("step")
+        start, taken = Symbol("block_start"), mul(apply("floordiv", task, self.bands), depth)
+        ends: tuple[Expr, Expr]
+        if loop.order is Order.BACKWARD:
+            begins, passed = subtract(loop.last, taken), subtract(start, loop.index)
+            ends = apply("max", add(subtract(start, depth), 1), loop.first), start
+        else:
+            begins, passed = add(loop.first, taken), subtract(loop.index, start)
+            ends = start, apply("min", add(start, depth, -1), loop.last)
+        cuts = (
+            Expression(cut, add(origin, mul(count, size), mul(-skew.slope, step)))
+            for cut, origin, count, size, skew in zip(
+                self.cuts,
+                self.origins,
+                (self.strip, self.band),
+                self.sizes,
+                self.skews,
+                strict=True,
+            )
+        )
+        each_step = (Expression(step, passed), *cuts, *self._stages())
+        block = Iteration(loop.index, ends[0], ends[1], each_step, loop.order)
+        clearing, each_strip = (
+            self._in_turn(block, self.threads) if self.threads else ((), (block,))
+        )
+        each_task = (
+            Expression(start, begins),
+            Expression(self.band, apply("mod", task, self.bands)),
+            Iteration(self.strip, number(0), add(self.strips, -1), each_strip),
+        )
+        last_task = add(mul(pieces(steps, depth), self.bands), -1)
+        return (
+            *self._geometry(),
+            *clearing,
+            Iteration(task, number(0), last_task, each_task, Order.TURNS),
+        )
+
+    def _geometry(self) -> Iterator[Node]:
+        """Where the first tile starts, and how many it takes to cover the block's last step."""
+        counts, units = (self.strips, self.bands), (1, self.plan.unit)
+        for skew, origin, count, size, unit in zip(
+            self.skews, self.origins, counts, self.sizes, units, strict=True
+        ):
+            hull = _hull(skew)
+            length = add(subtract(hull.last, origin), mul(skew.slope, add(self.plan.depth, -1)), 1)
+            yield Expression(origin, round_down(hull.first, unit))
+            yield Expression(count, apply("max", pieces(length, size), 1))
+
+    def _stages(self) -> Iterator[Node]:
+        """Each sweep on its part of the tile, with the statements that follow it."""
+        body = self.loop.body
+        starts = [position for position, node in enumerate(body) if isinstance(node, Sweep)]
+        for stage, (start, end) in enumerate(zip(starts, [*starts[1:], len(body)], strict=True)):
+            (sweep,), parts = find(Sweep, [body[start]]), {}
+            for skew, cut, size in zip(self.skews, self.cuts, self.sizes, strict=True):
+                whole, corner = skew.ranges[stage], add(cut, -skew.lags[stage])
+                first, last = (Symbol(f"{skew.index.name}_{end}0") for end in ("from", "to"))
+                yield Expression(first, apply("max", whole.first, corner))
+                yield Expression(last, apply("min", whole.last, add(corner, size, -1)))
+                parts[skew.index] = replace(whole, first=first, last=last)
+            outer, inner = sweep.guards
+            tests = [compare("<=", part.first, part.last) for part in parts.values()]
+            axes = tuple(parts.get(axis.index, axis) for axis in sweep.axes)
+            piece = replace(sweep, axes=axes, guard=inner)
+            yield from guarded(
+                all_of([*tests, *filter(None, [outer])]), (piece, *body[start + 1 : end])
+            )
+
+    def _in_turn(self, block: Node, threads: Expr) -> tuple[Body, Body]:
+        """What clears the counters, and one strip's work between waiting and reporting.
+
+        A counter is `task*strips` plus the strips done, so it only grows, and tasks can share it.
+        """
+        counters = add(threads, 1)
+        progress = Array("progress", INT, 2, "shared", (counters, number(8)))  # A line for each.
+
+        def counter(task: Expr) -> tuple[Access]:
+            return (Access(progress, (apply("mod", task, counters), number(0))),)
+
+        # The block before this one ended further back than this one starts.
+        overhang = pieces(mul(self.skews[0].slope, self.plan.depth), self.plan.strip)
+        lead = select(compare("==", self.band, 0), overhang, number(0))
+        before, needed = add(self.task, -1), apply("min", add(self.strip, lead, 1), self.strips)
+        wait = Call("await", counter(before), True, (add(mul(before, self.strips), needed),))
+        done = Call(
+            "report_progress",
+            counter(self.task),
+            True,
+            (add(mul(self.task, self.strips), self.strip, 1),),
+        )
+        slot = Symbol("slot")
+        clear = Iteration(slot, number(0), threads, (Expression(*counter(slot), number(0)),))
+        return (Single((clear,)),), (wait, block, done)

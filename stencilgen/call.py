@@ -1,0 +1,99 @@
+"""One call of an Operator, from checked arguments to its summary."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir.evaluation import Memory, Scalars, integer
+from stencilgen.ir.expr import Array
+from stencilgen.ir.interpreter import interpret
+from stencilgen.ir.kernel import Kernel
+from stencilgen.lowering.arguments import Arguments, Binding
+from stencilgen.lowering.program import Program
+from stencilgen.runtime import faults
+from stencilgen.runtime.execution import Executable, Outcome
+from stencilgen.runtime.spaces import HostSpace
+from stencilgen.runtime.storage import aligned_copy
+from stencilgen.runtime.summary import PerfEntry, PerformanceSummary
+from stencilgen.runtime.tuner import Tuner
+
+
+@dataclass(frozen=True)
+class Build:
+    """What all calls of one Operator share. With no `executable`, NumPy interprets the program."""
+
+    program: Program
+    kernel: Kernel
+    space: HostSpace
+    executable: Executable | None
+
+
+class Call:
+    def __init__(self, build: Build, binding: Binding, arguments: Arguments) -> None:
+        self.build, self.binding = build, binding
+        self.scalars, self.memory = arguments.scalars, arguments.memory
+        scalars, sections = self.scalars, build.kernel.sections
+        self.points = [integer(s.points, scalars) * integer(s.steps, scalars) for s in sections]
+        costs = zip(self.points, sections, strict=True)
+        self.operations = sum(n * (section.flops + section.bytes) for n, section in costs)
+        self.ranges = [clock.steps(scalars) for clock in build.program.clocks]
+        self.tuners: dict[str, Tuner] = {}
+        self.context: Any = None  # Kept if it points straight at the arguments.
+        self._timers = aligned_copy(np.zeros(len(sections)))
+
+    def make(self, stay: bool) -> PerformanceSummary:
+        """With `stay`, the fields are left on the device."""
+
+        def run(scalars: Scalars, memory: dict[Array, Memory]) -> Outcome:
+            if not (executable := self.build.executable):
+                return self._run(memory, scalars)
+            timers = {self.build.kernel.timers: Memory(self._timers, (0,))}
+            context = executable.context(scalars, memory | timers)
+            if all(memory[array] is held for array, held in self.memory.items()):
+                self.context = context
+            return self._run(context, scalars)
+
+        started = time.perf_counter()
+        outcome = self.build.space.run(run, self.scalars, self.memory, stay)
+        return self._summary(outcome, time.perf_counter() - started)
+
+    def make_again(self) -> PerformanceSummary:
+        """On the host, with the context as it stands."""
+        self._timers.fill(0)
+        started = time.perf_counter()
+        outcome = self._run(self.context, self.scalars)
+        return self._summary(outcome, time.perf_counter() - started)
+
+    def _run(self, state: Any, scalars: Scalars) -> Outcome:
+        """`state` is the kernel's context, or the interpreter's memory."""
+        program, executable = self.build.program, self.build.executable
+        reached = {loop: steps[-1] for loop, steps in enumerate(self.ranges) if steps}
+        try:
+            if executable:
+                return executable.run(state, scalars, self.operations, reached, self.tuners)
+            return Outcome(interpret(program.kernel, scalars, state), True)
+        finally:
+            for loop, step in reached.items():
+                program.clocks[loop].record(step, scalars, self.binding.fields)
+
+    @cached_property
+    def _outputs(self) -> list[tuple[Array, Memory]]:
+        space = self.build.space
+        written = (pair for pair in self.memory.items() if pair[0] in space.bounds.written)
+        return [(array, held) for array, held in written if space.holds(held)]
+
+    def _summary(self, outcome: Outcome, seconds: float) -> PerformanceSummary:
+        name, sections = self.build.kernel.name, self.build.kernel.sections
+        faults.raise_for_status(name, outcome.status, self.build.program.checked)
+        faults.review_outputs(name, self._outputs, outcome.fp_faults, sum(self.points))
+        entries, grid_points = [], 0
+        for section, n, elapsed in zip(sections, self.points, self._timers.tolist(), strict=True):
+            entries.append(
+                PerfEntry(section.label, elapsed, n, n * section.flops, n * section.bytes)
+            )
+            grid_points = max(grid_points, n * section.dense)
+        moved = (outcome.traffic.bytes_to_device, outcome.traffic.bytes_to_host)
+        return PerformanceSummary(entries, seconds, grid_points, sum(map(len, self.ranges)), moved)

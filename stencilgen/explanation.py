@@ -1,0 +1,86 @@
+"""What the compiler did with an Operator, and why, in words."""
+
+import textwrap
+from collections.abc import Iterator
+
+from stencilgen.call import Call
+from stencilgen.ir.kernel import Kernel, Phase, Section, Wavefront
+from stencilgen.ir.nodes import Callable, Iteration, Launch, Order
+from stencilgen.ir.traversal import arrays_in, find
+from stencilgen.runtime.tiles import CacheModel, Schedule
+
+
+class Explanation(str):
+    """Text that a notebook or a prompt shows as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(kernel: Kernel, call: Call | None, untiled_because: str) -> Explanation:
+    """`untiled_because` is for a kernel whose passes did not try to tile in time."""
+    functions = {function.name: function for function in kernel.functions}
+    stages = [_stage(section, functions[section.function]) for section in kernel.sections]
+    loops = [" ".join(_loop(kernel, p, call, untiled_because)) for p in kernel.phases if p.time]
+    parts = {"Stages": stages, "Time loops": loops or ["There is none, and so no tiling in time."]}
+    lines = [f"Operator `{kernel.name}`"]
+    for heading, paragraphs in parts.items():
+        wrapped = (
+            textwrap.fill(p, 100, initial_indent="- ", subsequent_indent="  ") for p in paragraphs
+        )
+        lines += ["", heading, *wrapped]
+    return Explanation("\n".join(lines))
+
+
+def _stage(section: Section, stage: Callable) -> str:
+    orders = {loop.order for loop in find(Iteration, stage.body)}
+    if find(Launch, stage.body):
+        how = "on the device"
+    elif Order.PACKED in orders:
+        how = "in whole vectors"
+    elif Order.VECTOR in orders:
+        how = "in a loop that the C compiler may vectorise"
+    else:
+        how = "a point at a time"
+    has_scratch = any(array.scope == "thread" for array in arrays_in([stage]))
+    return (
+        f"`{stage.name}`: {stage.comment} It takes {section.flops} flops and {section.bytes} bytes "
+        f"for each point, {how}.{' Inner derivatives go through scratch.' * has_scratch}"
+    )
+
+
+def _loop(kernel: Kernel, phase: Phase, call: Call | None, otherwise: str) -> Iterator[str]:
+    plan = next((plan for plan in kernel.wavefronts if plan.phase == phase.function), None)
+    if plan is None:
+        reason = dict(kernel.obstacles).get(phase.function, otherwise)
+        yield f"`{phase.function}` is not tiled in time, because {reason}."
+        return
+    yield (
+        f"`{phase.function}` can be tiled in time: each step moves a tile back by "
+        f"{plan.slopes[0]} and {plan.slopes[1]} points, and touches {plan.bytes} bytes for each."
+    )
+    if call is None:
+        yield "Pass the arguments of a run to see its tiles."
+    elif tuner := call.tuners.get(phase.function):
+        yield from _tiles(tuner.best, "the tuner finds single steps faster")
+        yield f"The tuner has timed {len(tuner.timings)} schedules."
+    else:
+        sizes = (call.scalars[size] for size in (plan.depth, plan.strip, plan.band))
+        yield from _tiles(Schedule(*sizes), _why_not(kernel, plan, call))
+
+
+def _tiles(schedule: Schedule, otherwise: str) -> Iterator[str]:
+    if schedule.depth:
+        yield (
+            f"This run takes {schedule.depth} steps at a time over tiles of "
+            f"{schedule.strip} by {schedule.band} points."
+        )
+    else:
+        yield f"This run is not tiled, because {otherwise}."
+
+
+def _why_not(kernel: Kernel, plan: Wavefront, call: Call) -> str:
+    model = CacheModel(kernel, plan.phase, call.scalars, call.scalars[kernel.threads])
+    if model.first_guess(2).depth:
+        return "it has a single step, or its arguments choose other tiles"
+    return "its fields stay in the caches anyway, or no tile of several steps would fit there"

@@ -1,0 +1,155 @@
+"""Makes a recent call again without checking everything anew.
+
+A loop in Python mostly passes the same fields each time, with other time bounds or another value
+of a real scalar. Those go straight into the kernel's context. Any other change, such as to a bound
+in space or to a point's coordinates, sends the call down the ordinary path.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from numbers import Number, Real
+from typing import Any
+
+import numpy as np
+import sympy
+
+from stencilgen.call import Call
+from stencilgen.dsl.complex import Part
+from stencilgen.dsl.symbols import Constant, Origin
+from stencilgen.ir.expr import DOUBLE, Symbol
+from stencilgen.lowering.tables import sources_as_bound
+from stencilgen.runtime.storage import Storage
+from stencilgen.runtime.summary import PerformanceSummary
+
+_CALLS_KEPT = 4
+_MOST_BYTES = 32 << 20  # Of the overrides that a kept call may keep alive.
+_UNCHANGING = (Number, sympy.Basic, type(None))
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._calls: dict[tuple[Any, ...], _Kept] = {}
+
+    def make(self, overrides: dict[str, Any]) -> PerformanceSummary | None:
+        """None, and nothing has run, unless a kept call can serve."""
+        key = _key(overrides)
+        # While a call is out of the table, no other thread can use its context.
+        if (kept := self._calls.pop(key, None)) is None or not kept.follow(overrides):
+            return None
+        summary = kept.call.make_again()
+        self._calls[key] = kept
+        return summary
+
+    def keep(self, call: Call, overrides: dict[str, Any]) -> None:
+        actuals = call.binding.actuals
+        lent = sum(own.memory.values.nbytes for f, own in actuals.items() if own.field is not f)
+        if (
+            call.context is not None
+            and lent <= _MOST_BYTES
+            and not call.binding.catalogue.mirrored
+            and all(isinstance(value, _UNCHANGING) for value in overrides.values())
+            and not any(p.cached and p.cached[2].outside for p in _tables(call))
+        ):
+            for oldest in list(self._calls)[: 1 - _CALLS_KEPT]:
+                self._calls.pop(oldest, None)
+            self._calls[_key(overrides)] = _Kept(call, overrides)
+
+
+def _key(overrides: dict[str, Any]) -> tuple[Any, ...]:
+    """Objects count by identity. A kept call holds on to them, so that it stays theirs."""
+    return (*overrides, *(id(v) for v in overrides.values() if isinstance(v, sympy.Basic)))
+
+
+def _tables(call: Call) -> Iterator[Any]:
+    return iter(call.binding.catalogue.tables.values())
+
+
+class _Kept:
+    def __init__(self, call: Call, overrides: dict[str, Any]) -> None:
+        self.call, self.overrides = call, dict(overrides)
+        binding, executable = call.binding, call.build.executable
+        assert executable is not None
+        self.executable, self.threads = executable, executable.usable_threads(None)
+        grids = [actual.field.grid.root for actual in binding.actuals.values() if actual.field.grid]
+        self.spacings = {d.unit for grid in grids for d in grid.dimensions}
+        used = (s.args[0] if isinstance(s, Part) else s for s in binding.catalogue.parameters)
+        dimensions = (d for actual in binding.actuals.values() for d in actual.field.dimensions)
+        factors = (getattr(dimension, "factor", None) for dimension in dimensions)
+        symbols = (*used, *self.spacings, *factors, *overrides.values())
+        self.constants = {s: s.data for s in symbols if isinstance(s, Constant)}
+        self.sources = [
+            p for plan in _tables(call) for p in sources_as_bound(plan, binding.extents)
+        ]
+        self.homes = [held.home for held in call.memory.values() if isinstance(held.home, Storage)]
+
+    @cached_property
+    def _steps_allowed(self) -> list[range] | None:
+        """For each time loop; or None if the bounds depend on more than the sizes."""
+        call, fields = self.call, self.call.binding.catalogue.fields
+        return call.build.space.bounds.steps_allowed(call.scalars, call.memory, fields)
+
+    @cached_property
+    def _free(self) -> dict[Any, Symbol]:
+        """The scalars whose values decide nothing before the run, and their parameters."""
+        catalogue, bounds = self.call.binding.catalogue, self.call.build.space.bounds
+        dimensions = (clock.dimension for clock in self.call.build.program.clocks)
+        times = {end for d in dimensions for end in (d.symbolic_min, d.symbolic_max)}
+        fixed = {*self.spacings, *catalogue.baked, *self.overrides.values()}
+        return {
+            symbol: parameter
+            for symbol, parameter in catalogue.parameters.items()
+            if (symbol in times or parameter.dtype == DOUBLE)
+            and not isinstance(symbol, Origin | Part)
+            and symbol not in fixed
+            and parameter not in bounds.deciding
+        }
+
+    def follow(self, overrides: dict[str, Any]) -> bool:
+        """Bring the call up to date, if that can be done."""
+        call = self.call
+        if (
+            self._steps_allowed is None
+            or self.threads != self.executable.usable_threads(None)
+            or any(home.twin for home in self.homes)
+            or any(now.tobytes() != then for now, then in self.sources)
+            or (changes := self._changes(overrides)) is None
+        ):
+            return False
+        if changes:
+            call.scalars |= changes
+            ranges = [clock.steps(call.scalars) for clock in call.build.program.clocks]
+            for new, old, allowed in zip(ranges, call.ranges, self._steps_allowed, strict=True):
+                if len(new) != len(old) or (new and not (new[0] in allowed and new[-1] in allowed)):
+                    return False
+            call.ranges, self.overrides = ranges, dict(overrides)
+        self.executable.write(call.context, changes | {call.build.kernel.fp_faults: 0})
+        return True
+
+    def _changes(self, overrides: dict[str, Any]) -> dict[Symbol, Any] | None:
+        binding, changes = self.call.binding, {}
+        for constant, old in self.constants.items():
+            if constant.data is not old:
+                if constant not in self._free or constant in binding.given:
+                    return None
+                changes[self._free[constant]] = self.constants[constant] = constant.data
+        for name, value in overrides.items():
+            old = self.overrides[name]
+            if value is old or (type(value) is type(old) and value == old):
+                continue
+            symbol, *_ = binding.signature.meanings.get(name, [None])
+            if symbol not in self._free or _is_twice(binding, symbol, overrides):
+                return None
+            parameter = self._free[symbol]
+            if parameter.dtype == DOUBLE and isinstance(value, Real) and isinstance(old, Real):
+                changes[parameter] = binding.checked(symbol, value)
+            elif type(value) in (int, np.int64) and old is not None and abs(value) < 2**62:
+                changes[parameter] = int(value)
+            else:
+                return None
+        return changes
+
+
+def _is_twice(binding: Any, symbol: Any, overrides: dict[str, Any]) -> bool:
+    """Whether two keywords, such as `time` and `time_M`, name the symbol."""
+    meanings = binding.signature.meanings
+    return sum(name in meanings and meanings[name][0] is symbol for name in overrides) > 1

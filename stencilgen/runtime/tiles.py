@@ -1,0 +1,186 @@
+"""The cache model: which schedules are worth trying, and their tile sizes.
+
+No schedule changes a bit of the result.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+
+from stencilgen.ir.evaluation import Scalars, integer
+from stencilgen.ir.expr import Symbol
+from stencilgen.ir.kernel import Kernel, Tiling
+
+_THINNEST = 16  # A thinner tile reads too much of its neighbours.
+_SHORTEST_ROW = 4096  # The prefetchers need long runs.
+_VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
+_LEAST_CALL = 4096  # Points that a stage should get at once.
+_DEPTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+_WORST_TRAFFIC = 0.6  # The share of a plain sweep's traffic above which tiling in time is futile.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With a `depth` of 0, steps run singly, in tiles that fill `eighths` of the level-2 cache."""
+
+    depth: int = 0
+    strip: int = 1
+    band: int = 1
+    eighths: int = 4
+    streaming: int = 0
+    prefetching: int = 0
+
+
+class CacheModel:
+    """For one phase of a kernel, at the sizes of one call."""
+
+    def __init__(self, kernel: Kernel, phase: str | None, scalars: Scalars, threads: int) -> None:
+        self.kernel, self.scalars, self.threads = kernel, scalars, threads
+        self.plan = next((plan for plan in kernel.wavefronts if plan.phase == phase), None)
+        self.extents = [max(integer(e, scalars), 1) for e in self.plan.extents] if self.plan else []
+
+    @cached_property
+    def _traffic(self) -> int:
+        sections = self.kernel.sections
+        return max((integer(s.points, self.scalars) * s.bytes for s in sections), default=0)
+
+    def candidates(self) -> list[Schedule]:
+        """The likeliest first."""
+        level2, level3 = cache_bytes(2), cache_bytes(3)
+        plain = [Schedule(streaming=1), Schedule()] if self._traffic > level3 else [Schedule()]
+        if not self.plan or self.plan.bytes * math.prod(self.extents) <= self.threads * level2:
+            return plain
+        near = self._filling(level2 * 9 // 10)
+        far = [*self._long_strips(), *self._filling(min(level3 // self.threads // 2, 8 << 20))]
+        far = [schedule for schedule in far if schedule not in near]
+        if self._traffic > level3 // 2:
+            return [*near, *far[:1], plain[0], *far[1:], *plain[1:]]
+        return [*near, *plain, *far]
+
+    def first_guess(self, steps: int) -> Schedule:
+        fitting = (one for one in self.candidates() if not one.depth or steps > 1)
+        guess = next(fitting)
+        return replace(guess, depth=min(guess.depth, max(steps, 0)))
+
+    def fallback(self, depth: int) -> Schedule:
+        """Sizes for a depth that the caller insists on."""
+        assert self.plan
+        row = math.prod(self.extents[2:])
+        band = _pieces(_LEAST_CALL, row)
+        return self._wavefront(min(depth, _DEPTHS[-1]), max(self.plan.least_strip, 4), band)
+
+    def _filling(self, room: int) -> list[Schedule]:
+        """The wavefront with the least traffic whose moving window fits in `room` bytes."""
+        assert self.plan
+        (ahead, aside), (lag, side_lag) = self.plan.slopes, self.plan.lags
+        row = math.prod(self.extents[2:])
+        found = []
+        for depth in _DEPTHS:
+            strip = self.plan.least_strip
+            for _ in range(2):  # The strip and the band each depend on the other.
+                planes = (depth + 1) * ahead + lag + strip
+                band = room // (self.plan.bytes * row * planes) - 2 * aside - side_lag
+                band = min(band, _pieces(self.extents[1], self.threads))
+                strip = max(self.plan.least_strip, _pieces(_LEAST_CALL, max(band, 1) * row))
+            if band >= self.plan.unit:
+                # A piece of a row also costs about two lines to get going.
+                traffic = 1 / depth + (aside + 2 * (self.plan.unit - 1)) / band
+                found.append((traffic, self._wavefront(depth, strip, band)))
+        traffic, best = min(found, key=lambda pair: pair[0], default=(1, Schedule()))
+        return [best] if traffic <= _WORST_TRAFFIC else []
+
+    def _long_strips(self) -> list[Schedule]:
+        """Each step streams through the level-2 cache, and finds its inputs in level 3."""
+        assert self.plan
+        if len(self.extents) < 3:
+            return []
+        planes = 2 * self.plan.slopes[0] + self.plan.bytes // 4
+        band = max(cache_bytes(2) // 2 // (4 * planes * self.extents[2]), _THINNEST)
+        strip = max(self.plan.least_strip, 4 * self.plan.slopes[0], 8)
+        return [self._wavefront(min(6, max(2, band // max(self.plan.slopes[1], 1))), strip, band)]
+
+    def _wavefront(self, depth: int, strip: int, band: int) -> Schedule:
+        """With enough strips to fill the pipeline, and as many bands for each thread."""
+        assert self.plan
+        width, unit = self._width(depth), self.plan.unit
+        bands = _pieces(width, max(band, unit))
+        if bands > self.threads // 2:
+            bands = _pieces(bands, self.threads) * self.threads
+        strip = max(1, min(strip, self.extents[0] // (4 * self.threads)))
+        return Schedule(depth, strip, _pieces(_pieces(width, bands), unit) * unit)
+
+    def _width(self, depth: int) -> int:
+        assert self.plan
+        return self.extents[1] + self.plan.slopes[1] * (depth - 1) + self.plan.unit - 1
+
+    def neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
+        depth, strip, band = schedule.depth, schedule.strip, schedule.band
+        if not depth:
+            yield replace(schedule, eighths=max(schedule.eighths // 2, 1))
+            yield replace(schedule, eighths=min(schedule.eighths * 2, 64))
+            yield replace(schedule, streaming=1 - schedule.streaming)
+            return
+        for sizes in [
+            (depth, strip, band * 2 // 3),
+            (depth, strip, band * 3 // 2),
+            (min(_pieces(depth * 3, 2), 64), strip, band),
+            (max(depth * 2 // 3, 1), strip, band),
+            (depth, strip * 2, band),
+            (depth, strip // 2, band),
+        ]:
+            yield replace(self._wavefront(*sizes), prefetching=schedule.prefetching)
+
+    def round_of(self, schedule: Schedule) -> int:
+        """The fewest steps that keep all threads busy, in whole blocks."""
+        if not schedule.depth or not self.plan:
+            return 1
+        bands = _pieces(self._width(schedule.depth), schedule.band)
+        return schedule.depth * _pieces(2 * self.threads - 1, bands)
+
+    def sizes(self, schedule: Schedule) -> dict[Symbol, int]:
+        """The values of the kernel's parameters."""
+        kernel, room = self.kernel, cache_bytes(2) * schedule.eighths // 8
+        values: dict[Symbol, int] = {
+            kernel.streaming: schedule.streaming,
+            kernel.prefetching: schedule.prefetching,
+        }
+        for tiling in kernel.tilings:
+            values |= tile_sizes(tiling, self.scalars, self.threads, room)
+        if plan := self.plan:
+            sizes = (schedule.depth, schedule.strip, schedule.band)
+            values.update(zip((plan.depth, plan.strip, plan.band), sizes, strict=True))
+        return values
+
+
+def tile_sizes(tiling: Tiling, scalars: Scalars, threads: int, room: int) -> dict[Symbol, int]:
+    """Stream along the first axis, through a cross-section that fits in `room` bytes."""
+    extents = [max(integer(extent, scalars), 1) for extent in tiling.extents]
+    sizes, points = list(extents), room // max(tiling.depth, 1)
+    for axis in range(1, len(sizes)):
+        is_row = tiling.contiguous and axis == len(sizes) - 1
+        least = _SHORTEST_ROW if is_row else _THINNEST // 2
+        most = max(points // math.prod(sizes[axis + 1 :]), least)
+        sizes[axis] = _pieces(extents[axis], _pieces(extents[axis], most))
+    # Each thread gets a slab of its own, or if those would be thin, several tiles.
+    sizes[0] = max(_pieces(extents[0], threads), min(extents[0], _THINNEST))
+    for axis, extent in enumerate(extents):
+        if (tiles := math.prod(map(_pieces, extents, sizes))) < threads:
+            sizes[axis] = _pieces(extent, _pieces(extent, sizes[axis]) * _pieces(threads, tiles))
+    if tiling.contiguous and sizes[-1] < extents[-1]:
+        sizes[-1] = _pieces(sizes[-1], _VECTOR) * _VECTOR
+    return dict(zip(tiling.sizes, sizes, strict=True))
+
+
+def _pieces(length: int, size: int) -> int:
+    return -(-length // size)
+
+
+@cache
+def cache_bytes(level: int) -> int:
+    try:
+        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").read_text().strip()
+        return int(size[:-1]) << {"K": 10, "M": 20}[size[-1]]
+    except (OSError, ValueError, LookupError):
+        return {2: 1 << 20, 3: 32 << 20}[level]
