@@ -6,7 +6,7 @@ for x: u[x] = f[x] * (1/(h*h))    =>    c = 1/(h*h); for x: u[x] = f[x] * c
 from collections.abc import Iterator
 
 from stencilgen.ir.algebra import is_free, substitute
-from stencilgen.ir.expr import Expr, Symbol
+from stencilgen.ir.expr import Expr, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Expression, Iteration, Launch, Node, Order
 from stencilgen.ir.traversal import (
@@ -38,6 +38,8 @@ def _out_of(loop: Node) -> Iterator[Node]:
         return
     varying = {inner.index for inner in find(Iteration, [loop])}
     varying |= {s.target for s in find(Expression, loop.body) if isinstance(s.target, Symbol)}
+    # After a masked or streamed store, the C compiler would read the context again.
+    is_packed = any(inner.order is Order.PACKED for inner in find(Iteration, [loop]))
     names: dict[Expr, Expr] = {}
     seen: set[Expr] = set()
 
@@ -45,8 +47,9 @@ def _out_of(loop: Node) -> Iterator[Node]:
         if value in seen:
             return
         seen.add(value)
-        if not is_free(value) and not value.arrays and not value.symbols & varying:
-            names[value] = Symbol("c0", value.dtype)
+        costs = not is_free(value) or (is_packed and isinstance(value, Parameter))
+        if costs and not value.arrays and not value.symbols & varying:
+            names[value] = Symbol(value.name if isinstance(value, Parameter) else "c0", value.dtype)
         else:
             for arg in value.args:
                 search(arg)

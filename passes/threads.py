@@ -3,18 +3,21 @@
     for tile (free): A;  B    =>    team: for tile (threads): A;  single: B
 
 Every point is computed by one thread in one way, so results do not depend on their number.
+With `balancing`, a thread takes a tile whenever it is free. Without, it gets the same ones at
+every step, and may still have them in its cache.
 """
 
 from dataclasses import replace
 
 from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Callable, Iteration, Node, Order, Single, Sweep, Team
+from stencilgen.ir.nodes import Call, Callable, Iteration, Node, Order, Single, Sweep, Team
 from stencilgen.ir.traversal import children, map_functions, with_children
 
 
 def share_among_threads(kernel: Kernel) -> Kernel:
     def in_team(phase: Callable) -> Callable:
-        return replace(phase, body=(Team(kernel.threads, tuple(map(_shared, phase.body))),))
+        manner = Call("share_tiles", (), True, (kernel.balancing,))
+        return replace(phase, body=(Team(kernel.threads, (manner, *map(_shared, phase.body))),))
 
     return map_functions(kernel, "phase", in_team)
 

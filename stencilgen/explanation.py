@@ -63,7 +63,7 @@ def _loop(kernel: Kernel, phase: Phase, call: Call | None, otherwise: str) -> It
         yield "Pass the arguments of a run to see its tiles."
     elif tuner := call.tuners.get(phase.function):
         yield from _tiles(tuner.best, "the tuner finds single steps faster")
-        yield f"The tuner has timed {len(tuner.timings)} schedules."
+        yield f"The tuner has compared that with {len(tuner.costs) - 1} other schedules."
     else:
         sizes = (call.scalars[size] for size in (plan.depth, plan.strip, plan.band))
         yield from _tiles(Schedule(*sizes), _why_not(kernel, plan, call))

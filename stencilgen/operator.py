@@ -15,9 +15,17 @@ from stencilgen.backends.c.source import exported_name
 from stencilgen.backends.choice import Backend
 from stencilgen.call import Build, Call
 from stencilgen.dsl import checks
-from stencilgen.exceptions import InvalidArgument, InvalidOperator, InvalidType, reject_extra
+from stencilgen.exceptions import (
+    CompilationError,
+    InvalidArgument,
+    InvalidOperator,
+    InvalidType,
+    reject_extra,
+)
 from stencilgen.explanation import explain
+from stencilgen.ir.context import packed_accesses
 from stencilgen.ir.expr import Parameter
+from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.target import Target
 from stencilgen.lowering.arguments import Arguments, Binding
 from stencilgen.lowering.inventory import Inventory
@@ -26,6 +34,7 @@ from stencilgen.lowering.saved import saved_arrays
 from stencilgen.lowering.signature import Signature
 from stencilgen.options import parse_opt
 from stencilgen.passes.pipeline import run_passes
+from stencilgen.passes.strides import fix_strides
 from stencilgen.repeats import Repeats
 from stencilgen.runtime import cache
 from stencilgen.runtime.bounds import Bounds
@@ -111,7 +120,9 @@ class Operator(checks.Unpicklable, Inventory):
         for source, compiler in self._backend.prerequisites():
             cache.load(source, compiler, ctypes.RTLD_GLOBAL)
         library = cache.load(str(self), self._backend.compiler(self._target.threaded))
-        return Executable(self._kernel, library, partial(exported_name, self._kernel))
+        specialise = partial(_specialised, self._kernel, self._backend, self._target.threaded)
+        exported, pays = partial(exported_name, self._kernel), bool(packed_accesses(self._kernel))
+        return Executable(self._kernel, library, exported, specialise if pays else None)
 
     @cached_property
     def _build(self) -> Build:
@@ -281,6 +292,17 @@ class Operator(checks.Unpicklable, Inventory):
         if logs(PERF):
             log(PERF, repr(summary))
         return summary
+
+
+def _specialised(
+    kernel: Kernel, backend: Backend, threaded: bool, strides: dict[Parameter, int]
+) -> ctypes.CDLL | None:
+    source = backend.source(fix_strides(kernel, strides))
+    try:
+        return cache.load(f"{source}\n", backend.compiler(threaded))
+    except CompilationError as error:  # The run can go on with the library that it has.
+        log(logging.WARNING, f"`{kernel.name}` runs without its strides built in. {error}")
+        return None
 
 
 def _means_stop(answer: Any) -> bool:

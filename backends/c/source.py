@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import starmap, zip_longest
 from typing import Any
 
 import cgen
@@ -145,10 +146,10 @@ class FunctionWriter:
         pointer = cgen.RestrictPointer(self.declarator(array))
         return pointer if writable else cgen.DeclSpecifier(pointer, "const")
 
-    def constant(self, symbol: Parameter) -> Any:
+    def constant(self, symbol: Parameter, value: int | None = None) -> Any:
         """A local copy of a member of the context."""
         declarator = cgen.DeclSpecifier(self.declarator(symbol), "const")
-        return cgen.Initializer(declarator, self.member(symbol))
+        return cgen.Initializer(declarator, self.member(symbol) if value is None else value)
 
     def definition(self) -> Iterator[Any]:
         function = self.function
@@ -186,11 +187,11 @@ class FunctionWriter:
             case Single(body):
                 yield cgen.Pragma("omp single")
                 yield self.block(body, depth + 1)
-            case View(array, writable):
+            case View(array, writable, strides):
                 yield Wrapped(
                     cgen.Initializer(self.pointer(array, writable), self.view(array)), depth
                 )
-                yield from map(self.constant, array.strides)
+                yield from starmap(self.constant, zip_longest(array.strides, strides))
             case _:
                 yield Wrapped(self.simple(node), depth)
 
@@ -198,7 +199,7 @@ class FunctionWriter:
         if loop.order is Order.VECTOR:
             yield "omp simd"
         elif loop.order is Order.THREADS and within is not Order.THREADS:
-            yield f"omp for schedule(static){collapse_clause(loop)}"
+            yield f"omp for schedule(runtime){collapse_clause(loop)}"
         elif loop.order is Order.TURNS and find(Team, self.function.body):
             yield "omp for schedule(static, 1)"
 

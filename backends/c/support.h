@@ -19,9 +19,12 @@
 #include <omp.h>
 #define sg_thread omp_get_thread_num
 int sg_max_threads(void) { return omp_get_max_threads(); }
+// Inside a team, this changes nothing for the rest of the process.
+#define sg_share_tiles(freely) omp_set_schedule(freely ? omp_sched_dynamic : omp_sched_static, 0)
 #else
 static inline int sg_thread(void) { return 0; }
 int sg_max_threads(void) { return 1; }
+#define sg_share_tiles(freely)
 #endif
 
 static inline void sg_report_progress(int64_t *counter, int64_t value)

@@ -10,6 +10,8 @@ from stencilgen.ir.expr import SINGLE, Access, Expr, Op, Symbol
 from stencilgen.ir.nests import along_row
 from stencilgen.ir.nodes import Define, Expression, Iteration, Node, StreamStore
 
+_WIDEST = 16  # Lanes.
+
 
 class VectorSpeller(Speller):
     """What is the same all along the row stays a scalar, which C spreads over the lanes."""
@@ -54,10 +56,11 @@ class VectorSpeller(Speller):
         match node:
             case Access(array, (*leading, last)) if node in self.in_lanes:
                 base, offset = split_offset(last)
-                element = self.scalar(Access(array, (*leading, base or last)))
-                if offset:
-                    return f"sg_near{self.suffix}(&{element},{SPACE}{offset})", ATOM
-                return f"sg_at{self.suffix}(&{element})", ATOM
+                row = f"&{self.scalar(Access(array, (*leading, base or last)))}"
+                if offset % _WIDEST:
+                    return f"sg_near{self.suffix}({row},{SPACE}{offset})", ATOM
+                moved = f"{SPACE}{'+-'[offset < 0]}{SPACE}{abs(offset)}" * bool(offset)
+                return f"sg_at{self.suffix}({row}{moved})", ATOM
             case Op("div", (top, bottom)) if bottom in self.in_lanes:
                 return f"{self(top, PRODUCT)}/{self._harmless(bottom)}", PRODUCT
             case Op("sqrt" | "sin" | "cos" as name, (operand,)) if node in self.in_lanes:

@@ -86,6 +86,7 @@ class Kernel:
     threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
     streaming: Parameter = field(default_factory=lambda: Parameter("streaming"))
     prefetching: Parameter = field(default_factory=lambda: Parameter("prefetching"))
+    balancing: Parameter = field(default_factory=lambda: Parameter("balancing"))
     status: Parameter = field(default_factory=lambda: Parameter("status"))
     fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
     device: Parameter = field(default_factory=lambda: Parameter("device", DEVICE_STATE))

@@ -225,6 +225,7 @@ class View(Node):
 
     array: Array
     writable: bool
+    strides: tuple[int, ...] = ()  # Unless they are to be read from the context.
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,10 @@ def with_values(node: Node, rule: Function[[Expr], Expr]) -> Node:
         return Access(access.array, tuple(map(rule, access.indices)))
 
     match node:
+        case StreamStore(Access() as target, value, _, Expr() as when):
+            return replace(node, target=indexed(target), value=rule(value), when=rule(when))
+        case Prefetch(element):
+            return Prefetch(indexed(element))
         case Expression(Access() as target, value):
             return replace(node, target=indexed(target), value=rule(value))
         case Expression(_, value):

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 
 from stencilgen.ir.context import context_members
 from stencilgen.ir.evaluation import Memory, Scalars, integer
-from stencilgen.ir.expr import Array, Opaque, Symbol
+from stencilgen.ir.expr import Array, Opaque, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Phase
 from stencilgen.ir.nodes import Order
 from stencilgen.runtime.devices import Traffic
@@ -21,6 +22,7 @@ from stencilgen.runtime.tuner import Tuner
 _SHORT_RUN = 10**9  # Operations, for which one call into C cannot keep Ctrl-C waiting.
 _PIECE_SECONDS = 0.15
 _TRIAL_SECONDS = 0.02
+_WORTH_A_BUILD = 15 * 10**9  # Operations for each thread, or about half a second.
 
 _threads_started_in: set[int] = set()
 
@@ -33,23 +35,51 @@ class Outcome:
 
 
 class Executable:
-    """A scheduled kernel and its library. `exported` gives a function's name in there."""
+    """A scheduled kernel and its library. `exported` gives a function's name in there.
+
+    `specialise` gives the library that has some strides built in, or None if it cannot.
+    """
 
     def __init__(
-        self, kernel: Kernel, library: ctypes.CDLL, exported: Callable[[str], str]
+        self,
+        kernel: Kernel,
+        library: ctypes.CDLL,
+        exported: Callable[[str], str],
+        specialise: Callable[[dict[Parameter, int]], ctypes.CDLL | None] | None = None,
     ) -> None:
         self.kernel, self.library = kernel, library
+        self._exported, self._specialise = exported, specialise
         members = context_members(kernel)
+        self._strides = [
+            s for member in members if isinstance(member, Array) for s in member.strides
+        ]
         self._slots = {member: f"m{i}" for i, member in enumerate(members)}
         fields = [(slot, _c_type(member)) for member, slot in self._slots.items()]
         self._context_type = type("Context", (ctypes.Structure,), {"_fields_": fields})
-        self._functions = {}
+        self._functions = self._functions_of(library)
+        self.entry = self._functions[kernel.entry.name]
+        self._work: Counter[tuple[int, ...]] = Counter()  # For each thread so far, by the strides.
+        self._specialised: dict[tuple[int, ...], dict[str, Any]] = {}
+
+    def _functions_of(self, library: ctypes.CDLL) -> dict[str, Any]:
+        found = {}
         context_pointer: Any = ctypes.POINTER(self._context_type)
-        for function in (f for f in kernel.functions if f.role != "stage"):
-            self._functions[function.name] = symbol = library[exported(function.name)]
+        for function in (f for f in self.kernel.functions if f.role != "stage"):
+            found[function.name] = symbol = library[self._exported(function.name)]
             symbol.argtypes = [context_pointer] + [ctypes.c_int64] * len(function.parameters)
             symbol.restype = None
-        self.entry = self._functions[kernel.entry.name]
+        return found
+
+    def _fastest(self, context: Any, work: int) -> dict[str, Any]:
+        """The functions to run with, once the set-up has laid out the temporaries."""
+        layout = tuple(self._read(context, stride) for stride in self._strides)
+        self._work[layout] += work
+        if self._specialise and self._work[layout] > _WORTH_A_BUILD:
+            if layout not in self._specialised:
+                library = self._specialise(dict(zip(self._strides, layout, strict=True)))
+                self._specialised[layout] = self._functions_of(library or self.library)
+            return self._specialised[layout]
+        return self._functions
 
     def usable_threads(self, wanted: int | None) -> int:
         """`wanted`, or what OpenMP would take. GNU OpenMP hangs if its threads are forked."""
@@ -91,34 +121,42 @@ class Executable:
             self.entry(context)
         else:
             reached.clear()
-            self._run_in_pieces(context, scalars, reached, tuners)
+            self._run_in_pieces(context, scalars, operations, reached, tuners)
         if (status := self._read(context, kernel.status)) < 0:
             reached.clear()  # The results never came back.
         moved = Traffic(self._read(context, kernel.to_device), self._read(context, kernel.to_host))
         return Outcome(status, bool(self._read(context, kernel.fp_faults)), moved)
 
     def _run_in_pieces(
-        self, context: Any, scalars: Scalars, reached: dict[int, int], tuners: Mapping[str, Tuner]
+        self,
+        context: Any,
+        scalars: Scalars,
+        operations: int,
+        reached: dict[int, int],
+        tuners: Mapping[str, Tuner],
     ) -> None:
         loops = count()
         try:
             self._functions["setup"](context)
+            functions = self._fastest(context, operations // scalars[self.kernel.threads])
             for phase in self.kernel.phases:
                 if self._read(context, self.kernel.status):
                     break
+                function, tuner = functions[phase.function], tuners.get(phase.function)
                 if phase.time is None:
-                    self._functions[phase.function](context)
+                    function(context)
                 else:
                     note = partial(reached.__setitem__, next(loops))
-                    self._run_steps(phase, context, scalars, note, tuners.get(phase.function))
+                    self._run_steps(phase, function, context, scalars, note, tuner)
         finally:
             self._functions["teardown"](context)
             for tuner in tuners.values():
-                tuner.save()
+                tuner.finish_run()
 
     def _run_steps(
         self,
         phase: Phase,
+        function: Any,
         context: Any,
         scalars: Scalars,
         note: Callable[[int], None],
@@ -142,7 +180,7 @@ class Executable:
             piece, steps = steps[:length], steps[length:]
             ends, started = sorted((piece[0], piece[-1])), time.perf_counter()
             try:
-                self._functions[phase.function](context, *ends)
+                function(context, *ends)
             finally:
                 note(piece[-1])  # An interrupt is raised only once the piece is done.
             per_step = max(time.perf_counter() - started, 1e-6) / len(piece)

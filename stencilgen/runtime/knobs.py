@@ -24,7 +24,8 @@ class Knobs:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._tiles = [size for tiling in kernel.tilings for size in tiling.sizes]
-        switches = [kernel.streaming, kernel.prefetching, *(p.depth for p in kernel.wavefronts)]
+        switches = [kernel.streaming, kernel.prefetching, kernel.balancing]
+        switches += [plan.depth for plan in kernel.wavefronts]
         sizes = [size for plan in kernel.wavefronts for size in (plan.strip, plan.band)]
         self.least = dict.fromkeys([kernel.threads, *self._tiles, *sizes], 1)
         self.least |= dict.fromkeys(switches, 0)
@@ -39,7 +40,7 @@ class Knobs:
             raise InvalidArgument(f"`nthreads` can be at most {_MOST_THREADS}, not {wanted}.")
         points = max((integer(tiling.points, scalars) for tiling in kernel.tilings), default=0)
         threads = usable(wanted) if wanted else thread_count(points, usable(None))
-        values: dict[Symbol, int] = {kernel.streaming: 0, kernel.prefetching: 0}
+        values: dict[Symbol, int] = dict(self.least.items())
         for phase in [p for p in kernel.phases if p.time] or kernel.phases[:1]:
             model = CacheModel(kernel, phase.function, scalars, threads)
             steps = integer(phase.time.extent, scalars) if phase.time else 1

@@ -17,6 +17,7 @@ _THINNEST = 16  # A thinner tile reads too much of its neighbours.
 _SHORTEST_ROW = 4096  # The prefetchers need long runs.
 _VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
 _LEAST_CALL = 4096  # Points that a stage should get at once.
+_SHARES = 12  # Tiles for each thread, when they are balanced.
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORST_TRAFFIC = 0.6  # The share of a plain sweep's traffic above which tiling in time is futile.
 
@@ -142,19 +143,24 @@ class CacheModel:
     def sizes(self, schedule: Schedule) -> dict[Symbol, int]:
         """The values of the kernel's parameters."""
         kernel, room = self.kernel, cache_bytes(2) * schedule.eighths // 8
+        # Cores differ in speed, but a thread's own tiles matter more while they stay in its cache.
+        balancing = self.threads > 1 and self._traffic > 4 * self.threads * cache_bytes(2)
         values: dict[Symbol, int] = {
             kernel.streaming: schedule.streaming,
             kernel.prefetching: schedule.prefetching,
+            kernel.balancing: int(balancing),
         }
         for tiling in kernel.tilings:
-            values |= tile_sizes(tiling, self.scalars, self.threads, room)
+            values |= tile_sizes(tiling, self.scalars, self.threads, room, balancing)
         if plan := self.plan:
             sizes = (schedule.depth, schedule.strip, schedule.band)
             values.update(zip((plan.depth, plan.strip, plan.band), sizes, strict=True))
         return values
 
 
-def tile_sizes(tiling: Tiling, scalars: Scalars, threads: int, room: int) -> dict[Symbol, int]:
+def tile_sizes(
+    tiling: Tiling, scalars: Scalars, threads: int, room: int, balancing: bool
+) -> dict[Symbol, int]:
     """Stream along the first axis, through a cross-section that fits in `room` bytes."""
     extents = [max(integer(extent, scalars), 1) for extent in tiling.extents]
     sizes, points = list(extents), room // max(tiling.depth, 1)
@@ -163,8 +169,10 @@ def tile_sizes(tiling: Tiling, scalars: Scalars, threads: int, room: int) -> dic
         least = _SHORTEST_ROW if is_row else _THINNEST // 2
         most = max(points // math.prod(sizes[axis + 1 :]), least)
         sizes[axis] = _pieces(extents[axis], _pieces(extents[axis], most))
-    # Each thread gets a slab of its own, or if those would be thin, several tiles.
-    sizes[0] = max(_pieces(extents[0], threads), min(extents[0], _THINNEST))
+    # Each thread gets a slab of its own, or a share of many tiles. None of them may be thin.
+    columns = math.prod(map(_pieces, extents, sizes))
+    slabs = _pieces(_SHARES * threads, columns) if balancing else threads
+    sizes[0] = max(_pieces(extents[0], slabs), min(extents[0], _THINNEST))
     for axis, extent in enumerate(extents):
         if (tiles := math.prod(map(_pieces, extents, sizes))) < threads:
             sizes[axis] = _pieces(extent, _pieces(extent, sizes[axis]) * _pieces(threads, tiles))

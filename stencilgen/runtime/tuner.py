@@ -1,12 +1,13 @@
 """Finds the fastest schedule of a long run by timing its own steps, and remembers it.
 
-The cache model's candidates are tried first. After that one piece in four tries something near
-the best, until there is nothing left to try. Every piece is timed, so a choice that was only
-lucky does not last.
+A machine's speed drifts by more than schedules differ. So a trial is compared with a piece that
+the best schedule has just run, and must win twice to take its place. The cache model's candidates
+are tried first. After that one piece in four tries something near the best, until nothing is left.
 """
 
 import contextlib
 import json
+import math
 import os
 import threading
 from dataclasses import astuple, replace
@@ -16,9 +17,9 @@ from statistics import median
 from stencilgen.runtime.tiles import CacheModel, Schedule
 
 _MOST_SCHEDULES = 24
-_TIMINGS_KEPT = 5
-_TIMINGS_WANTED = 2  # Of each close rival.
-_CLOSE = 1.15
+_MOST_TRIALS = 3  # Of one schedule.
+_TRIALS_IN_A_ROW = 2
+_CLEAR_WIN, _NEAR_MISS = 0.98, 1.15
 
 
 class Tuner:
@@ -26,40 +27,55 @@ class Tuner:
 
     def __init__(self, model: CacheModel, file: Path) -> None:
         self.model, self.file = model, file
-        self.timings: dict[Schedule, list[float]] = _recalled(file)
-        self._pieces = 0
+        # What each trial took, in a unit that all share. The best schedule comes first.
+        self.costs = _recalled(file) or {model.candidates()[0]: [1.0]}
+        self._saved = self.costs
+        self._seconds_per_unit = 0.0
+        self._pieces, self._in_a_row = 0, _TRIALS_IN_A_ROW
 
     @property
     def best(self) -> Schedule:
-        return min(self.timings, key=self._seconds) if self.timings else self.model.candidates()[0]
+        return next(iter(self.costs))
 
-    def _seconds(self, schedule: Schedule) -> float:
-        return median(self.timings[schedule])
+    def _ratio(self, schedule: Schedule) -> float:
+        return median(self.costs[schedule]) / median(self.costs[self.best])
 
     def trial(self) -> Schedule | None:
         """What the next piece should try, if it is not to take the best."""
-        if not self._pieces:
+        if self._in_a_row >= _TRIALS_IN_A_ROW:
             return None
-        best = self.best
-        wanted = [*self.model.candidates(), replace(best, prefetching=1 - best.prefetching)]
-        if self.timings and self._pieces % 4 == 0:
-            for rival, timings in self.timings.items():
-                is_close = self._seconds(rival) < _CLOSE * self._seconds(best)
-                if is_close and len(timings) < _TIMINGS_WANTED and wanted[-1] in self.timings:
-                    return rival
-            wanted += self.model.neighbours(best)
-        untried = (one for one in wanted if one not in self.timings)
-        return next(untried, None) if len(self.timings) < _MOST_SCHEDULES else None
+        best, *rivals = self.costs
+        open_cases = [r for r in rivals if len(self.costs[r]) < _MOST_TRIALS]
+        winners = [r for r in open_cases if self._ratio(r) < _CLEAR_WIN and not self._in_a_row]
+        new = [*self.model.candidates(), replace(best, prefetching=1 - best.prefetching)]
+        near_misses = []
+        if self._pieces % 4 == 0:
+            new += self.model.neighbours(best)
+            near_misses = [r for r in open_cases if self._ratio(r) < _NEAR_MISS]
+        untried = [one for one in new if one not in self.costs][: _MOST_SCHEDULES - len(self.costs)]
+        return next(iter([*sorted(winners, key=self._ratio), *untried, *near_misses]), None)
 
     def record(self, schedule: Schedule, seconds_per_step: float) -> None:
-        # The first piece pays for the first touch of fresh memory.
-        if self._pieces:
-            earlier = self.timings.get(schedule, [])[1 - _TIMINGS_KEPT :]
-            self.timings = self.timings | {schedule: [*earlier, seconds_per_step]}
         self._pieces += 1
+        if self._pieces == 1:  # It has paid for the first touch of fresh memory.
+            return
+        if schedule == self.best:
+            self._seconds_per_unit = seconds_per_step / median(self.costs[schedule])
+            self._in_a_row = 0
+        elif self._seconds_per_unit:
+            costs = [*self.costs.get(schedule, []), seconds_per_step / self._seconds_per_unit]
+            self.costs = self.costs | {schedule: costs}
+            self._in_a_row += 1
+            if len(costs) > 1 and self._ratio(schedule) < _CLEAR_WIN:
+                self.costs = {schedule: costs} | self.costs
+                self._in_a_row = _TRIALS_IN_A_ROW
 
-    def save(self) -> None:
-        rows = [[astuple(schedule), timings] for schedule, timings in self.timings.items()]
+    def finish_run(self) -> None:
+        self._in_a_row = _TRIALS_IN_A_ROW  # The next run may meet another machine.
+        if self.costs is self._saved:
+            return
+        self._saved = self.costs
+        rows = [[astuple(schedule), costs] for schedule, costs in self.costs.items()]
         draft = self.file.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         with contextlib.suppress(OSError):  # A full or read-only disk only makes it forget.
             try:
@@ -71,13 +87,14 @@ class Tuner:
 
 def _recalled(file: Path) -> dict[Schedule, list[float]]:
     try:
-        rows = json.loads(file.read_text())
-        found = {Schedule(*map(int, sizes)): [*map(float, timings)] for sizes, timings in rows}
-    except (OSError, ValueError, TypeError, OverflowError):
+        rows = json.loads(file.read_text())[:_MOST_SCHEDULES]
+        found = {Schedule(*map(int, sizes)): [*map(float, costs)] for sizes, costs in rows}
+    except (OSError, ValueError, TypeError, LookupError, OverflowError):
         return {}
-    return {one: timings for one, timings in found.items() if timings and _is_sound(one)}
+    return found if all(map(_is_sound, found, found.values())) else {}
 
 
-def _is_sound(schedule: Schedule) -> bool:
-    in_range = all(0 <= size < 2**31 for size in astuple(schedule))
-    return in_range and min(schedule.strip, schedule.band, schedule.eighths) > 0
+def _is_sound(schedule: Schedule, costs: list[float]) -> bool:
+    in_range = all(0 <= size < 2**24 for size in astuple(schedule))
+    positive = [schedule.strip, schedule.band, schedule.eighths, len(costs), *costs]
+    return in_range and all(0 < value < math.inf for value in positive)
