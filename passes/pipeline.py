@@ -14,6 +14,7 @@ from stencilgen.passes.device import open_device
 from stencilgen.passes.expand import expand_stencils
 from stencilgen.passes.factor import factor_sums
 from stencilgen.passes.flops import count_flops
+from stencilgen.passes.fold import fold_rings
 from stencilgen.passes.fuse import fuse_sweeps
 from stencilgen.passes.hoist import hoist_invariants
 from stencilgen.passes.loops import make_loops
@@ -46,6 +47,7 @@ def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
         (partial(stream_levels, target=target), device),
         # In what order their boxes are run, and by whom.
         (split_phases, True),
+        (fold_rings, host and optimise),
         (partial(time_sections, on_device=device), True),
         (flush_denormals, host),
         (partial(tile_time, target=target), host and optimise),

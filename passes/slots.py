@@ -5,19 +5,21 @@ u[time + 1, x] = u[time, x]    =>    t0 = time mod 2; t1 = (time + 1) mod 2; u[t
 
 from dataclasses import replace
 
-from stencilgen.ir.algebra import apply, split_offset
+from stencilgen.ir.algebra import add, apply, negative, split_offset, subtract
 from stencilgen.ir.expr import Access, Expr, Number, Symbol
-from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Callable, Expression, Node
+from stencilgen.ir.kernel import Fold, FoldedRing, Kernel
+from stencilgen.ir.nodes import Callable, Expression, Node, Order
 from stencilgen.ir.traversal import map_functions, transform, with_accesses
 
 
 def wrap_time_slots(kernel: Kernel) -> Kernel:
-    return map_functions(kernel, "stage", _wrapped)
+    return map_functions(kernel, "stage", lambda stage: _wrapped(stage, kernel))
 
 
-def _wrapped(stage: Callable) -> Callable:
-    names: dict[Expr, Symbol] = {}
+def _wrapped(stage: Callable, kernel: Kernel) -> Callable:
+    names: dict[Expr, tuple[int, Symbol]] = {}
+    fold = kernel.fold
+    folded = kernel.folded if fold and fold.time.index in stage.parameters else {}
 
     def slotted(node: Access) -> Access:
         if node.array.slots is None:
@@ -25,10 +27,21 @@ def _wrapped(stage: Callable) -> Callable:
         axis, count = node.array.slots
         level = node.indices[axis]
         slot = level if isinstance(level, Number) else apply("mod", level, count)
+        if fold and node.array in folded:
+            slot = apply("mod", add(level, _skipped(level, folded[node.array], fold)), count)
         if level.symbols and level.symbols <= set(stage.parameters) and not level.arrays:
-            slot = names.setdefault(slot, Symbol("t0"))
+            slot = names.setdefault(slot, (split_offset(level)[1], Symbol("t0")))[1]
         return Access(node.array, (*node.indices[:axis], slot, *node.indices[axis + 1 :]))
 
     body = transform(stage.body, Node, lambda node: [with_accesses(node, slotted)])
-    slots = sorted(names, key=lambda slot: split_offset(slot.args[0])[1])
-    return replace(stage, body=(*(Expression(names[slot], slot) for slot in slots), *body))
+    slots = sorted(names, key=lambda slot: names[slot][0])
+    return replace(stage, body=(*(Expression(names[slot][1], slot) for slot in slots), *body))
+
+
+def _skipped(level: Expr, ring: FoldedRing, fold: Fold) -> Expr:
+    """How far a level lies from its own slot, by the number of the step that writes it."""
+    assert ring.array.slots is not None
+    time, kept = add(level, -ring.lead), ring.array.slots[1] - 1
+    if fold.time.order is Order.BACKWARD:
+        return negative(apply("folding", subtract(fold.time.last, time), fold.steps, kept))
+    return apply("folding", subtract(time, fold.time.first), fold.steps, kept)

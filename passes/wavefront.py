@@ -10,7 +10,7 @@ that runs on from one block into the next, and has no barriers. The plain loop i
 it, for a run-time `depth` of 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import reduce
 
@@ -58,7 +58,7 @@ def tile_time(kernel: Kernel, target: Target) -> Kernel:
     def tiled(loop: Iteration) -> Body:
         phase = next(phases)
         try:
-            plan, skews = _plan(loop, phase, len(plans))
+            plan, skews = _plan(loop, phase, len(plans), kernel.folded)
         except Obstacle as obstacle:
             obstacles.append((phase, str(obstacle)))
             return (loop,)
@@ -73,7 +73,9 @@ def tile_time(kernel: Kernel, target: Target) -> Kernel:
     return replace(kernel, wavefronts=tuple(plans), obstacles=tuple(obstacles))
 
 
-def _plan(loop: Iteration, phase: str, serial: int) -> tuple[Wavefront, list[Skew]]:
+def _plan(
+    loop: Iteration, phase: str, serial: int, folded: Container[Array]
+) -> tuple[Wavefront, list[Skew]]:
     sweeps = find(Sweep, loop.body)
     main = max(sweeps, key=lambda sweep: (not sweep.fills_halo, len(sweep.dense_axes)))
     axes = main.dense_axes[-3:]
@@ -82,7 +84,9 @@ def _plan(loop: Iteration, phase: str, serial: int) -> tuple[Wavefront, list[Ske
     if len(sweeps) > _MOST_STAGES:
         raise Obstacle(f"there are more than {_MOST_STAGES} stages")
     units = (1, _LINE if len(axes) == 2 else 1)
-    skews = [skew_along(loop, axis.index, unit) for axis, unit in zip(axes, units, strict=False)]
+    skews = [
+        skew_along(loop, axis.index, unit, folded) for axis, unit in zip(axes, units, strict=False)
+    ]
     names = ("time{}_depth", f"{axes[0].index.name}{{}}_strip", f"{axes[1].index.name}{{}}_band")
     depth, strip, band = (Parameter(name.replace("{}", str(serial))) for name in names)
     rows = [a.extent for sweep in sweeps for a in sweep.dense_axes if a.index is axes[-1].index]

@@ -15,6 +15,7 @@ from stencilgen.lowering.arguments import Arguments, Binding
 from stencilgen.lowering.program import Program
 from stencilgen.runtime import faults
 from stencilgen.runtime.execution import Executable, Outcome
+from stencilgen.runtime.folding import folded_steps
 from stencilgen.runtime.spaces import HostSpace
 from stencilgen.runtime.storage import aligned_copy
 from stencilgen.runtime.summary import PerfEntry, PerformanceSummary
@@ -49,12 +50,12 @@ class Call:
 
         def run(scalars: Scalars, memory: dict[Array, Memory]) -> Outcome:
             if not (executable := self.build.executable):
-                return self._run(memory, scalars)
+                return self._run(None, scalars, memory)
             timers = {self.build.kernel.timers: Memory(self._timers, (0,))}
             context = executable.context(scalars, memory | timers)
             if all(memory[array] is held for array, held in self.memory.items()):
                 self.context = context
-            return self._run(context, scalars)
+            return self._run(context, scalars, memory)
 
         started = time.perf_counter()
         outcome = self.build.space.run(run, self.scalars, self.memory, stay)
@@ -64,17 +65,18 @@ class Call:
         """On the host, with the context as it stands."""
         self._timers.fill(0)
         started = time.perf_counter()
-        outcome = self._run(self.context, self.scalars)
+        outcome = self._run(self.context, self.scalars, self.memory)
         return self._summary(outcome, time.perf_counter() - started)
 
-    def _run(self, state: Any, scalars: Scalars) -> Outcome:
-        """`state` is the kernel's context, or the interpreter's memory."""
+    def _run(self, context: Any, scalars: Scalars, memory: dict[Array, Memory]) -> Outcome:
         program, executable = self.build.program, self.build.executable
         reached = {loop: steps[-1] for loop, steps in enumerate(self.ranges) if steps}
         try:
             if executable:
-                return executable.run(state, scalars, self.operations, reached, self.tuners)
-            return Outcome(interpret(program.kernel, scalars, state), True)
+                if (fold := self.build.kernel.fold) and scalars[self.build.kernel.folding]:
+                    executable.write(context, {fold.steps: folded_steps(fold, scalars, memory)})
+                return executable.run(context, scalars, self.operations, reached, self.tuners)
+            return Outcome(interpret(program.kernel, scalars, memory), True)
         finally:
             for loop, step in reached.items():
                 program.clocks[loop].record(step, scalars, self.binding.fields)

@@ -22,6 +22,11 @@ def explain(kernel: Kernel, call: Call | None, untiled_because: str) -> Explanat
     functions = {function.name: function for function in kernel.functions}
     stages = [_stage(section, functions[section.function]) for section in kernel.sections]
     loops = [" ".join(_loop(kernel, p, call, untiled_because)) for p in kernel.phases if p.time]
+    if names := ", ".join(f"`{array.name}`" for array in kernel.folded):
+        loops.append(
+            f"In a long run, each new level of {names} overwrites the oldest in place, provided "
+            "that all levels have the same halo."
+        )
     parts = {"Stages": stages, "Time loops": loops or ["There is none, and so no tiling in time."]}
     lines = [f"Operator `{kernel.name}`"]
     for heading, paragraphs in parts.items():

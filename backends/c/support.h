@@ -53,6 +53,13 @@ static inline void sg_await(int64_t *counter, int64_t value)
 #define SG_FUNCTION static inline
 #include "../support/arithmetic.h"
 
+// The first `steps` steps of a run overwrite the oldest level that they read, and so use only
+// `slots` slots of a ring. This is how far from its own slot that puts the level that a step writes.
+static inline int64_t sg_ifolding(int64_t step, int64_t steps, int64_t slots)
+{
+  return step < steps ? sg_imod(step, slots) + 1 - step : 0;
+}
+
 static inline void sg_report(int64_t *status, int64_t code)
 {
   __atomic_store_n(status, code, __ATOMIC_RELAXED);

@@ -62,6 +62,38 @@ class Wavefront:
     least_strip: int = 1  # Below this, a stage spends much of its time on the rim of its scratch.
 
 
+Box = tuple[tuple[Expr, Expr] | None, ...]  # The first and last index along each axis, if known.
+
+
+@dataclass(frozen=True)
+class FoldedRing:
+    """A step fills a box of the level `lead` steps on. The boxes leave out the axis of time."""
+
+    array: Array
+    lead: int
+    filled: Box
+    written: tuple[Box, ...]
+    read: tuple[Box, ...]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """In the first `steps` steps of the time loop, these rings get by with one slot less."""
+
+    time: Axis
+    rings: tuple[FoldedRing, ...]
+    steps: Parameter
+
+    @property
+    def slots(self) -> int:
+        """After so many more steps, every level is in its own slot again."""
+        return max(ring.array.slot_count(0) or 0 for ring in self.rings)
+
+    def may_end_after(self, steps: int) -> bool:
+        """Otherwise the next level's own slot would be the one that holds the newest."""
+        return self.slots == 2 or steps % 6 not in (1, 2)
+
+
 @dataclass(frozen=True)
 class Ring:
     """The few time levels of an array that are on the device at one time."""
@@ -82,11 +114,13 @@ class Kernel:
     tilings: tuple[Tiling, ...] = ()
     wavefronts: tuple[Wavefront, ...] = ()
     obstacles: tuple[tuple[str, str], ...] = ()  # Phases that cannot be tiled in time, and why.
+    fold: Fold | None = None
     rings: tuple[Ring, ...] = ()
     threads: Parameter = field(default_factory=lambda: Parameter("nthreads"))
     streaming: Parameter = field(default_factory=lambda: Parameter("streaming"))
     prefetching: Parameter = field(default_factory=lambda: Parameter("prefetching"))
     balancing: Parameter = field(default_factory=lambda: Parameter("balancing"))
+    folding: Parameter = field(default_factory=lambda: Parameter("folding"))
     status: Parameter = field(default_factory=lambda: Parameter("status"))
     fp_faults: Parameter = field(default_factory=lambda: Parameter("fp_faults"))
     device: Parameter = field(default_factory=lambda: Parameter("device", DEVICE_STATE))
@@ -97,6 +131,10 @@ class Kernel:
     @staticmethod
     def of(name: str, body: Body) -> "Kernel":
         return Kernel(name, (Callable("apply", "entry", body),))
+
+    @property
+    def folded(self) -> dict[Array, FoldedRing]:
+        return {ring.array: ring for ring in self.fold.rings} if self.fold else {}
 
     @property
     def entry(self) -> Callable:

@@ -57,6 +57,7 @@ MEANINGS: dict[str, Meaning] = {
     "fma": lambda a, b, c: a * b + c,
     "floordiv": np.floor_divide,
     "mod": np.mod,
+    "folding": lambda step, steps, slots: np.where(step < steps, step % slots + 1 - step, 0),
     "min": np.minimum,
     "max": np.maximum,
     "abs": np.abs,

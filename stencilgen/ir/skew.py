@@ -6,7 +6,7 @@ backwards along that axis, so it may be cut anywhere, and the pieces run one aft
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -43,8 +43,10 @@ class _Touch:
     reach: tuple[int, int] | None
 
 
-def skew_along(loop: Iteration, index: Symbol, unit: int = 1) -> Skew:
-    """The least slope and lags that are multiples of `unit`."""
+def skew_along(
+    loop: Iteration, index: Symbol, unit: int = 1, folded: Container[Array] = ()
+) -> Skew:
+    """The least slope and lags that are multiples of `unit`. A `folded` ring may lack a slot."""
     sweeps, changing = find(Sweep, loop.body), arrays_written(loop.body)
     regions = [
         [
@@ -69,7 +71,7 @@ def skew_along(loop: Iteration, index: Symbol, unit: int = 1) -> Skew:
             reach = None if place is None else _reach(region.spans[place], ranges[stage])
             touches[region.array].append(_Touch(stage, region, written, reach))
     gaps: dict[tuple[int, int, int], int] = {}
-    for earlier, later, steps in _meetings(touches, loop):
+    for earlier, later, steps in _meetings(touches, loop, folded):
         gap = -(-_gap(earlier, later, sweeps, ranges) // unit)
         key = (earlier.stage, later.stage, steps)
         gaps[key] = max(gaps.get(key, gap), gap)
@@ -111,7 +113,7 @@ def _reach(span: Span, axis: Axis) -> tuple[int, int] | None:
 
 
 def _meetings(
-    touches: dict[Array, list[_Touch]], loop: Iteration
+    touches: dict[Array, list[_Touch]], loop: Iteration, folded: Container[Array]
 ) -> Iterator[tuple[_Touch, _Touch, int]]:
     """Each earlier and later access that must keep their order, and the fewest steps between."""
     direction = -1 if loop.order is Order.BACKWARD else 1
@@ -127,7 +129,8 @@ def _meetings(
                 if a.base is b.base is loop.index:
                     steps = [direction * k for k in range(a.low - b.high, a.high - b.low + 1)]
                     if slots := array.slot_count(position):
-                        steps = [least + (k - least) % slots for k in steps]
+                        counts = (slots, slots - (array in folded))
+                        steps = [least + (k - least) % count for k in steps for count in counts]
             if steps := [k for k in steps if k >= least]:
                 yield earlier, later, min(steps)
 

@@ -167,25 +167,43 @@ class Executable:
         steps = range(integer(phase.time.first, scalars), integer(phase.time.last, scalars) + 1)
         steps = steps[:: -1 if phase.time.order is Order.BACKWARD else 1]
         depths = (scalars[p.depth] for p in self.kernel.wavefronts if p.phase == phase.function)
-        block, per_step, length = max([1, *depths]), math.inf, 1
-        while steps and not self._read(context, self.kernel.status):
-            trial = tuner and tuner.trial()
-            if tuner:
-                schedule = trial or tuner.best
-                block = tuner.model.round_of(schedule)
-                self.write(context, tuner.model.sizes(schedule))
-            # Growing slowly guards against early steps that were cheap.
-            length = min(int((_TRIAL_SECONDS if trial else _PIECE_SECONDS) / per_step), 8 * length)
-            length = max(length // block, 1) * block
-            piece, steps = steps[:length], steps[length:]
-            ends, started = sorted((piece[0], piece[-1])), time.perf_counter()
+        block, per_step, length, done = max([1, *depths]), math.inf, 1, 0
+        fold = self.kernel.fold
+        folded = self._read(context, fold.steps) if fold else 0
+
+        def run_until(end: int) -> None:
+            nonlocal done
+            piece = steps[done:end]
+            ends = sorted((piece[0], piece[-1]))
             try:
                 function(context, *ends)
-            finally:
-                note(piece[-1])  # An interrupt is raised only once the piece is done.
-            per_step = max(time.perf_counter() - started, 1e-6) / len(piece)
-            if tuner and len(piece) % block == 0:
-                tuner.record(schedule, per_step)
+            finally:  # An interrupt is raised only once the piece is done.
+                done += len(piece)
+                note(piece[-1])
+
+        try:
+            while done < len(steps) and not self._read(context, self.kernel.status):
+                trial = tuner and tuner.trial()
+                if tuner:
+                    schedule = trial or tuner.best
+                    block = tuner.model.round_of(schedule)
+                    self.write(context, tuner.model.sizes(schedule))
+                # Growing slowly guards against early steps that were cheap.
+                length = min(
+                    int((_TRIAL_SECONDS if trial else _PIECE_SECONDS) / per_step), 8 * length
+                )
+                length, before = max(length // block, 1) * block, done
+                started = time.perf_counter()
+                run_until(done + length)
+                per_step = max(time.perf_counter() - started, 1e-6) / (done - before)
+                if tuner and done - before == length and done <= (folded or done):
+                    tuner.record(schedule, per_step)
+        finally:
+            if fold and folded and done:  # A run that is cut short must still unfold its rings.
+                folded = min(folded, next(filter(fold.may_end_after, count(done))))
+                self.write(context, {fold.steps: folded})
+                if done < folded + fold.slots:
+                    run_until(folded + fold.slots)
 
 
 def _c_type(member: Array | Symbol) -> Any:

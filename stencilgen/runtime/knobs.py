@@ -8,7 +8,7 @@ from stencilgen.exceptions import InvalidArgument
 from stencilgen.ir.evaluation import Scalars, integer
 from stencilgen.ir.expr import Parameter, Symbol
 from stencilgen.ir.kernel import Kernel
-from stencilgen.runtime.tiles import CacheModel, cache_bytes
+from stencilgen.runtime.tiles import CacheModel, cache_bytes, should_fold
 from stencilgen.runtime.tuner import Tuner
 
 _POINTS_PER_THREAD = 8192  # With fewer in a step, waiting for each other costs more than it gains.
@@ -24,7 +24,7 @@ class Knobs:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._tiles = [size for tiling in kernel.tilings for size in tiling.sizes]
-        switches = [kernel.streaming, kernel.prefetching, kernel.balancing]
+        switches = [kernel.streaming, kernel.prefetching, kernel.balancing, kernel.folding]
         switches += [plan.depth for plan in kernel.wavefronts]
         sizes = [size for plan in kernel.wavefronts for size in (plan.strip, plan.band)]
         self.least = dict.fromkeys([kernel.threads, *self._tiles, *sizes], 1)
@@ -48,6 +48,7 @@ class Knobs:
             if model.plan and chosen.get(model.plan.depth) and not guess.depth:
                 guess = model.fallback(chosen[model.plan.depth])
             values |= model.sizes(guess)
+        values[kernel.folding] = int(should_fold(kernel, scalars))
         values |= {knob: min(value, _LARGEST) for knob, value in chosen.items()}
         return values | {kernel.threads: threads}
 
@@ -56,14 +57,19 @@ class Knobs:
     ) -> dict[str, Tuner]:
         """For each time loop that is long enough, by the name of its phase."""
         kernel, found = self.kernel, dict[str, Tuner]()
-        if operations < _LONG_RUN or not kernel.tilings or chosen.keys() - {kernel.threads}:
+        if (
+            operations < _LONG_RUN
+            or not kernel.tilings
+            or chosen.keys() - {kernel.threads, kernel.folding}
+        ):
             return found
         threads = scalars[kernel.threads]
         extents = [integer(extent, scalars) for t in kernel.tilings for extent in t.extents]
         for phase in kernel.phases:
             if phase.time and integer(phase.time.extent, scalars) >= _FEWEST_STEPS:
                 dense = [integer(s.points, scalars) for s in kernel.sections if s.dense]
-                case = (phase.function, dense, extents[:3], threads, *map(cache_bytes, (2, 3)))
+                machine = (threads, *map(cache_bytes, (2, 3)))
+                case = (phase.function, dense, extents[:3], scalars[kernel.folding], machine)
                 file = folder / f"tuned-{hashlib.sha256(repr(case).encode()).hexdigest()[:16]}.json"
                 model = CacheModel(kernel, phase.function, scalars, threads)
                 if file not in self._tuners:

@@ -18,6 +18,7 @@ _SHORTEST_ROW = 4096  # The prefetchers need long runs.
 _VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
 _LEAST_CALL = 4096  # Points that a stage should get at once.
 _SHARES = 12  # Tiles for each thread, when they are balanced.
+_FEWEST_FOLDED, _FEWEST_FOLDED_POINTS = 12, 2 * 10**7
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORST_TRAFFIC = 0.6  # The share of a plain sweep's traffic above which tiling in time is futile.
 
@@ -43,6 +44,17 @@ class CacheModel:
         self.extents = [max(integer(e, scalars), 1) for e in self.plan.extents] if self.plan else []
 
     @cached_property
+    def _spared(self) -> int:
+        """The bytes of each point that folding leaves untouched."""
+        folded = self.kernel.folded if should_fold(self.kernel, self.scalars) else {}
+        return sum(array.dtype.itemsize for array in folded)
+
+    @property
+    def _bytes(self) -> int:
+        assert self.plan
+        return max(self.plan.bytes - self._spared, 1)
+
+    @cached_property
     def _traffic(self) -> int:
         sections = self.kernel.sections
         return max((integer(s.points, self.scalars) * s.bytes for s in sections), default=0)
@@ -50,8 +62,9 @@ class CacheModel:
     def candidates(self) -> list[Schedule]:
         """The likeliest first."""
         level2, level3 = cache_bytes(2), cache_bytes(3)
-        plain = [Schedule(streaming=1), Schedule()] if self._traffic > level3 else [Schedule()]
-        if not self.plan or self.plan.bytes * math.prod(self.extents) <= self.threads * level2:
+        streams = self._traffic > level3 and not self._spared
+        plain = [Schedule(streaming=1), Schedule()] if streams else [Schedule()]
+        if not self.plan or self._bytes * math.prod(self.extents) <= self.threads * level2:
             return plain
         near = self._filling(level2 * 9 // 10)
         far = [*self._long_strips(), *self._filling(min(level3 // self.threads // 2, 8 << 20))]
@@ -82,7 +95,7 @@ class CacheModel:
             strip = self.plan.least_strip
             for _ in range(2):  # The strip and the band each depend on the other.
                 planes = (depth + 1) * ahead + lag + strip
-                band = room // (self.plan.bytes * row * planes) - 2 * aside - side_lag
+                band = room // (self._bytes * row * planes) - 2 * aside - side_lag
                 band = min(band, _pieces(self.extents[1], self.threads))
                 strip = max(self.plan.least_strip, _pieces(_LEAST_CALL, max(band, 1) * row))
             if band >= self.plan.unit:
@@ -97,7 +110,7 @@ class CacheModel:
         assert self.plan
         if len(self.extents) < 3:
             return []
-        planes = 2 * self.plan.slopes[0] + self.plan.bytes // 4
+        planes = 2 * self.plan.slopes[0] + self._bytes // 4
         band = max(cache_bytes(2) // 2 // (4 * planes * self.extents[2]), _THINNEST)
         strip = max(self.plan.least_strip, 4 * self.plan.slopes[0], 8)
         return [self._wavefront(min(6, max(2, band // max(self.plan.slopes[1], 1))), strip, band)]
@@ -179,6 +192,15 @@ def tile_sizes(
     if tiling.contiguous and sizes[-1] < extents[-1]:
         sizes[-1] = _pieces(sizes[-1], _VECTOR) * _VECTOR
     return dict(zip(tiling.sizes, sizes, strict=True))
+
+
+def should_fold(kernel: Kernel, scalars: Scalars) -> bool:
+    """Whether a run is long enough to repay the look at its halos."""
+    if not kernel.fold:
+        return False
+    steps = integer(kernel.fold.time.extent, scalars)
+    points = max(integer(section.points, scalars) for section in kernel.sections)
+    return steps >= _FEWEST_FOLDED and steps * points >= _FEWEST_FOLDED_POINTS
 
 
 def _pieces(length: int, size: int) -> int:

@@ -1,0 +1,100 @@
+"""Find the rings in which a new time level may overwrite the oldest one that its step reads.
+
+    u[time + 1, x] = stencil(u[time, x]) - u[time - 1, x]    needs two slots, and not three
+
+The store then hits a line that has just been read, and one array less passes through the caches.
+`wrap_time_slots` lets the first steps of a run do so, and the last ones put every level back in
+its own slot. How many fold is up to the runtime, which must first look at the halos.
+"""
+
+from dataclasses import replace
+
+from stencilgen.ir.algebra import add
+from stencilgen.ir.expr import Access, Array, Parameter
+from stencilgen.ir.kernel import Box, Fold, FoldedRing, Kernel
+from stencilgen.ir.nodes import Expression, Iteration, Order, Sweep
+from stencilgen.ir.regions import Region, reads, regions_read, writes
+from stencilgen.ir.traversal import arrays_in, find
+
+
+def fold_rings(kernel: Kernel) -> Kernel:
+    phases = [phase for phase in kernel.phases if phase.time]
+    if len(phases) != 1 or phases[0].time is None:
+        return kernel
+    (loop,) = find(Iteration, kernel.functions)
+    found = (_folded(array, loop) for array in arrays_in(loop.body))
+    rings = tuple(ring for ring in found if ring)
+    fold = Fold(phases[0].time, rings, Parameter("folded_steps"))
+    return replace(kernel, fold=fold) if rings else kernel
+
+
+def _folded(array: Array, loop: Iteration) -> FoldedRing | None:
+    count, sweeps = array.slot_count(0), find(Sweep, loop.body)
+    stores = [(r, sweep) for sweep in sweeps for r in writes(sweep) if r.array is array]
+    loads = [(r, sweep) for sweep in sweeps for r in reads(sweep) if r.array is array]
+    if not stores or not count or count not in (2, 3):
+        return None
+    if any(region.spans[0].base is not loop.index for region, _ in stores + loads):
+        return None
+    target, writer = stores[0]
+    lead, direction = target.spans[0].low, -1 if loop.order is Order.BACKWARD else 1
+
+    def ages(region: Region) -> set[int]:
+        span = region.spans[0]
+        return {direction * (lead - level) for level in range(span.low, span.high + 1)}
+
+    def space(region: Region) -> Region:
+        return Region(array, region.spans[1:])
+
+    if not _fills_box(writer, space(target)) or any(ages(region) != {0} for region, _ in stores):
+        return None
+    before, after = (
+        [r for r in part if r.array is array] for part in _around(sweeps, writer, array)
+    )
+    beside = (r for r, sweep in loads if sweep is writer and count - 1 in ages(r))
+    if (
+        any(not ages(region) <= set(range(1, count)) for region in before)
+        or any(not ages(region) <= set(range(count - 1)) for region in after)
+        or any(space(region) != space(target) for region in beside)
+        or next(s for s in find(Expression, writer.body) if _writes(s, array)).update
+    ):
+        return None
+    written, read = ({_box(space(r), sweep): 0 for r, sweep in own} for own in (stores, loads))
+    return FoldedRing(array, lead, _box(space(target), writer), tuple(written), tuple(read))
+
+
+def _fills_box(sweep: Sweep, target: Region) -> bool:
+    """Whether a sweep sets each element of a box once, at every step."""
+    indices = [axis.index for axis in sweep.axes if axis.order is Order.FREE]
+    whole = not (sweep.guard or sweep.points) and len(indices) == len(sweep.axes)
+    return whole and indices == [span.base for span in target.spans]
+
+
+def _writes(statement: Expression, array: Array) -> bool:
+    return isinstance(statement.target, Access) and statement.target.array is array
+
+
+def _around(sweeps: list[Sweep], writer: Sweep, array: Array) -> tuple[list[Region], list[Region]]:
+    """What a step reads up to its first write to the array, and what it reads after that."""
+    statements = find(Expression, writer.body)
+    cut = 1 + next(i for i, statement in enumerate(statements) if _writes(statement, array))
+    place = next(i for i, sweep in enumerate(sweeps) if sweep is writer)
+    before, after = (
+        regions_read(root for s in own for root in (*s.target.args, s.value))
+        + [region for sweep in others for region in reads(sweep)]
+        for own, others in (
+            (statements[:cut], sweeps[:place]),
+            (statements[cut:], sweeps[place + 1 :]),
+        )
+    )
+    return before, after
+
+
+def _box(region: Region, sweep: Sweep) -> Box:
+    axes = {axis.index: axis for axis in sweep.axes}
+    return tuple(
+        (add(axes[span.base].first, span.low), add(axes[span.base].last, span.high))
+        if span.base in axes
+        else None
+        for span in region.spans
+    )
