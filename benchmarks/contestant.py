@@ -1,0 +1,135 @@
+"""One package running one workload in a process of its own, so that packages can take turns."""
+
+import functools
+import importlib
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from dataclasses import asdict, dataclass
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+from workloads import WORKLOADS
+
+_ENVIRONMENT = {
+    "DEVITO_LANGUAGE": "openmp",
+    "DEVITO_LOGGING": "ERROR",
+    "STENCILGEN_LOGGING": "ERROR",
+    "OMP_PROC_BIND": "true",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    shape: tuple[int, ...]
+    steps: int
+    dtype: str = "float32"
+    threads: int | None = None
+    from_rest: bool = False  # Then the wave's front is full of denormals.
+
+    @staticmethod
+    def usual(workload: str) -> "Case":
+        _, shape, steps, _ = WORKLOADS[workload]
+        return Case(workload, shape, steps)
+
+
+class Contestant:
+    """The handle on such a process. `cache` is the folder for all that it builds."""
+
+    def __init__(self, python: str, package: str, case: Case, cache: str) -> None:
+        self.label = f"{package} on {case.workload}"
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        folders = dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "STENCILGEN_CACHE_DIR"), cache)
+        threads = {"OMP_NUM_THREADS": str(case.threads)} if case.threads else {}
+        self.process = subprocess.Popen(
+            [python, __file__, package, json.dumps(asdict(case))],
+            env=os.environ | _ENVIRONMENT | folders | threads,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True,
+        )  # fmt: skip
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+        self.log.close()
+
+    def ask(self, method: str, **options: Any) -> Any:
+        assert self.process.stdin and self.process.stdout
+        print(json.dumps([method, options]), file=self.process.stdin, flush=True)
+        if reply := self.process.stdout.readline():
+            return json.loads(reply)
+        self.log.seek(0)
+        sys.exit(f"{self.log.read()[-2000:]}\n{self.label} failed.")
+
+
+class _Runner:
+    """Each method answers one request."""
+
+    def __init__(self, package: str, case: Case) -> None:
+        self.package, self.case = importlib.import_module(package), case
+
+    def first_result(self) -> float:
+        """The seconds from nothing to the end of the first run."""
+        started, case = time.perf_counter(), self.case
+        builder, _, _, order = WORKLOADS[case.workload]
+        dsl: Any = SimpleNamespace(**vars(self.package))
+        dsl.Grid = functools.partial(dsl.Grid, dtype=np.dtype(case.dtype).type)
+        self.job = builder(dsl, tuple(case.shape), case.steps, order)
+        self.op = dsl.Operator(self.job.equations)
+        self.run()
+        return time.perf_counter() - started
+
+    def run(self, **options: Any) -> float:
+        """GPts/s, by the wall clock."""
+        if self.case.from_rest:
+            self.job.outputs[0].data[:] = 0
+        started = time.perf_counter()
+        self.summary = self.op.apply(**self.job.arguments, **options)
+        return self.job.points * self.job.steps / (time.perf_counter() - started) / 1e9
+
+    def sample(self) -> list[Any]:
+        thin = slice(3, None, 37)
+        arrays = (o.data[(slice(None),) + (thin,) * (o.data.ndim - 1)] for o in self.job.outputs)
+        return [np.asarray(values).tolist() for values in arrays]
+
+    def costs(self) -> tuple[float, float]:
+        """stencilgen's flops and bytes for each point and step."""
+        total = self.summary.total
+        return total.flops / total.points, total.traffic / total.points
+
+    def autotuned_blocks(self) -> dict[str, int]:
+        """Devito's."""
+        tuned = self.op.arguments(autotune=("aggressive", "destructive"), **self.job.arguments)
+        return {k: int(v) for k, v in tuned.items() if "_blk" in k and k.endswith("_size")}
+
+    def peak_gibibytes(self) -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+    def call_seconds(self) -> float:
+        """Of one step over one slab, which is nearly all overhead."""
+        slab = dict(self.job.arguments, x_m=0, x_M=0)
+        return min(timeit.repeat(lambda: self.op.apply(**slab), number=1, repeat=50))
+
+
+def _serve(package: str, case: Case) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever the package prints must not be taken for a reply.
+    if package == "pystencils":
+        runner = importlib.import_module("with_pystencils").Runner(case)
+    else:
+        runner = _Runner(package, case)
+    for line in sys.stdin:
+        method, options = json.loads(line)
+        print(json.dumps(getattr(runner, method)(**options)), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], Case(**json.loads(sys.argv[2])))
