@@ -157,9 +157,9 @@ static __attribute__((unused)) sg_floats sg_sine(sg_floats angle, int quarters)
     const double halves = (angle[i]*M_1_PI + 0.5*quarters + rounder) - rounder;
     const double is_odd = fabs(halves - 2*((0.5*halves + rounder) - rounder));
     const double x = angle[i] - (halves - 0.5*quarters)*pi_high - (halves - 0.5*quarters)*pi_low;
-    double series = 1;
-#pragma GCC unroll 7
-    for (int n = 14; n > 0; n -= 2) series = 1 - series*(x*x*(1.0/(n*(n + 1))));
+    double series = 0, term = -1/1307674368000.0;  // Taylor's, from the 15th power down.
+#pragma GCC unroll 8
+    for (int n = 14; n >= 0; n -= 2) series = fma(series, x*x, term), term *= -n*(n + 1);
     result[i] = (1 - 2*is_odd)*x*series;
     is_large |= fabsf(angle[i]) > 1e6f;
   }

@@ -19,6 +19,7 @@ _VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay 
 _LEAST_CALL = 4096  # Points that a stage should get at once.
 _SHARES = 12  # Tiles for each thread, when they are balanced.
 _FEWEST_FOLDED, _FEWEST_FOLDED_POINTS = 12, 2 * 10**7
+_FLOPS_PER_BYTE = 3.5  # Beyond this, a core is the limit and not its memory.
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORST_TRAFFIC = 0.6  # The share of a plain sweep's traffic above which tiling in time is futile.
 
@@ -59,19 +60,24 @@ class CacheModel:
         sections = self.kernel.sections
         return max((integer(s.points, self.scalars) * s.bytes for s in sections), default=0)
 
+    @property
+    def _leaves_level2(self) -> bool:
+        return self._traffic > 4 * self.threads * cache_bytes(2)
+
     def candidates(self) -> list[Schedule]:
         """The likeliest first."""
         level2, level3 = cache_bytes(2), cache_bytes(3)
-        streams = self._traffic > level3 and not self._spared
-        plain = [Schedule(streaming=1), Schedule()] if streams else [Schedule()]
+        plain = [Schedule(prefetching=int(self._leaves_level2))]
+        if self._traffic > level3 and not self._spared:
+            plain.insert(0, replace(plain[0], streaming=1))
         if not self.plan or self._bytes * math.prod(self.extents) <= self.threads * level2:
             return plain
         near = self._filling(level2 * 9 // 10)
         far = [*self._long_strips(), *self._filling(min(level3 // self.threads // 2, 8 << 20))]
         far = [schedule for schedule in far if schedule not in near]
-        if self._traffic > level3 // 2:
+        if self._traffic > level3 // 2 and not _is_arithmetic_bound(self.kernel, self.scalars):
             return [*near, *far[:1], plain[0], *far[1:], *plain[1:]]
-        return [*near, *plain, *far]
+        return [*near, plain[0], *far, *plain[1:]]
 
     def first_guess(self, steps: int) -> Schedule:
         fitting = (one for one in self.candidates() if not one.depth or steps > 1)
@@ -123,7 +129,7 @@ class CacheModel:
         if bands > self.threads // 2:
             bands = _pieces(bands, self.threads) * self.threads
         strip = max(1, min(strip, self.extents[0] // (4 * self.threads)))
-        return Schedule(depth, strip, _pieces(_pieces(width, bands), unit) * unit)
+        return Schedule(depth, strip, _pieces(_pieces(width, bands), unit) * unit, prefetching=1)
 
     def _width(self, depth: int) -> int:
         assert self.plan
@@ -157,7 +163,7 @@ class CacheModel:
         """The values of the kernel's parameters."""
         kernel, room = self.kernel, cache_bytes(2) * schedule.eighths // 8
         # Cores differ in speed, but a thread's own tiles matter more while they stay in its cache.
-        balancing = self.threads > 1 and self._traffic > 4 * self.threads * cache_bytes(2)
+        balancing = self.threads > 1 and self._leaves_level2
         values: dict[Symbol, int] = {
             kernel.streaming: schedule.streaming,
             kernel.prefetching: schedule.prefetching,
@@ -196,11 +202,17 @@ def tile_sizes(
 
 def should_fold(kernel: Kernel, scalars: Scalars) -> bool:
     """Whether a run is long enough to repay the look at its halos."""
-    if not kernel.fold:
+    if not kernel.fold or _is_arithmetic_bound(kernel, scalars):
         return False
     steps = integer(kernel.fold.time.extent, scalars)
     points = max(integer(section.points, scalars) for section in kernel.sections)
     return steps >= _FEWEST_FOLDED and steps * points >= _FEWEST_FOLDED_POINTS
+
+
+def _is_arithmetic_bound(kernel: Kernel, scalars: Scalars) -> bool:
+    counts = [integer(s.points, scalars) * integer(s.steps, scalars) for s in kernel.sections]
+    surplus = (s.flops - _FLOPS_PER_BYTE * s.bytes for s in kernel.sections)
+    return sum(count * more for count, more in zip(counts, surplus, strict=True)) > 0
 
 
 def _pieces(length: int, size: int) -> int:

@@ -19,7 +19,8 @@ from stencilgen.runtime.tiles import CacheModel, Schedule
 _MOST_SCHEDULES = 24
 _MOST_TRIALS = 3  # Of one schedule.
 _TRIALS_IN_A_ROW = 2
-_CLEAR_WIN, _NEAR_MISS = 0.98, 1.15
+_CLEAR_WIN = 0.98
+_NEAR_MISS = {1: 1.5, 2: 1.15}  # What is worth another trial, by the number that it has had.
 
 
 class Tuner:
@@ -51,9 +52,11 @@ class Tuner:
         near_misses = []
         if self._pieces % 4 == 0:
             new += self.model.neighbours(best)
-            near_misses = [r for r in open_cases if self._ratio(r) < _NEAR_MISS]
+            near_misses = [r for r in open_cases if self._ratio(r) < _NEAR_MISS[len(self.costs[r])]]
+            near_misses.sort(key=self._ratio)
         untried = [one for one in new if one not in self.costs][: _MOST_SCHEDULES - len(self.costs)]
-        return next(iter([*sorted(winners, key=self._ratio), *untried, *near_misses]), None)
+        later = [*untried, *near_misses] if self._pieces % 8 else [*near_misses, *untried]
+        return next(iter([*sorted(winners, key=self._ratio), *later]), None)
 
     def record(self, schedule: Schedule, seconds_per_step: float) -> None:
         self._pieces += 1
