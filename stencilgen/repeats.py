@@ -69,7 +69,8 @@ class _Kept:
         self.call, self.overrides = call, dict(overrides)
         binding, executable = call.binding, call.build.executable
         assert executable is not None
-        self.executable, self.threads = executable, executable.usable_threads(None)
+        self.executable = executable
+        self.threads = self._threads()
         grids = [actual.field.grid.root for actual in binding.actuals.values() if actual.field.grid]
         self.spacings = {d.unit for grid in grids for d in grid.dimensions}
         used = (s.args[0] if isinstance(s, Part) else s for s in binding.catalogue.parameters)
@@ -81,6 +82,11 @@ class _Kept:
             p for plan in _tables(call) for p in sources_as_bound(plan, binding.extents)
         ]
         self.homes = [held.home for held in call.memory.values() if isinstance(held.home, Storage)]
+
+    def _threads(self) -> tuple[int, int]:
+        """What is on offer, and what this call would get. A fork changes one or the other."""
+        usable, call = self.executable.usable_threads, self.call
+        return usable(None), usable(call.scalars[call.build.kernel.threads])
 
     @cached_property
     def _steps_allowed(self) -> list[range] | None:
@@ -109,7 +115,7 @@ class _Kept:
         call = self.call
         if (
             self._steps_allowed is None
-            or self.threads != self.executable.usable_threads(None)
+            or self.threads != self._threads()
             or any(home.twin for home in self.homes)
             or any(now.tobytes() != then for now, then in self.sources)
             or (changes := self._changes(overrides)) is None
@@ -136,13 +142,15 @@ class _Kept:
             old = self.overrides[name]
             if value is old or (type(value) is type(old) and value == old):
                 continue
+            if not all(isinstance(each, Real) for each in (value, old)):
+                return None
             symbol, *_ = binding.signature.meanings.get(name, [None])
             if symbol not in self._free or _is_twice(binding, symbol, overrides):
                 return None
             parameter = self._free[symbol]
-            if parameter.dtype == DOUBLE and isinstance(value, Real) and isinstance(old, Real):
+            if parameter.dtype == DOUBLE:
                 changes[parameter] = binding.checked(symbol, value)
-            elif type(value) in (int, np.int64) and old is not None and abs(value) < 2**62:
+            elif type(value) in (int, np.int64) and abs(value) < 2**62:
                 changes[parameter] = int(value)
             else:
                 return None
