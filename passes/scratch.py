@@ -17,6 +17,7 @@ from stencilgen.ir.algebra import (
     apply,
     compare,
     factors_of,
+    is_linear,
     number,
     round_down,
     shift,
@@ -48,9 +49,10 @@ def _materialised(sweep: Sweep) -> Body:
     if not plain or len(sweep.axes) not in _TILES:
         return (sweep,)
     values = [statement.value for statement in find(Expression, sweep.body)]
-    if not (chosen := _worth_storing(values)):
+    indices = [axis.index for axis in sweep.axes]
+    if not (chosen := {core for core in _worth_storing(values) if _reads_boxes(core, indices)}):
         return (sweep,)
-    needed = reaches(values, [axis.index for axis in sweep.axes])
+    needed = reaches(values, indices)
     stored = {node: needed[node] for node in walk(values) if node in chosen}
     if any(-reach[sweep.axes[-1].index][0] > _LINE for reach in stored.values()):
         return (sweep,)
@@ -77,6 +79,12 @@ def _worth_storing(values: list[Expr]) -> set[Expr]:
         if (loads[core] - 1) * (taps - 1) - 2 >= _LEAST_SAVING:
             chosen.add(core if len(operands) > 1 else operands.pop())
     return chosen
+
+
+def _reads_boxes(value: Expr, indices: list[Symbol]) -> bool:
+    """Whether a value is safe in the corners of its rim, where no index has been checked."""
+    used = (index for node in walk([value]) if isinstance(node, Access) for index in node.indices)
+    return all(is_linear(i, x) for i in used for x in indices if x in i.symbols)
 
 
 class _Tile:
