@@ -6,32 +6,40 @@ sweep x: a[x] = f[x];  sweep x: b[x] = a[x] + 1    =>    sweep x: a[x] = f[x]; b
 from dataclasses import replace
 
 from stencilgen.ir.dependences import pointwise
+from stencilgen.ir.expr import Expr
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Body, Node, Order, Sweep
+from stencilgen.ir.regions import writes
 from stencilgen.ir.traversal import arrays_in, arrays_written, children, map_bodies, with_children
 
 # Beyond these, a loop runs out of registers and prefetch streams, and compiles slowly.
 _MOST_ARRAYS = 24
 _MOST_STATEMENTS = 16
+_NEAR = 8  # Points between the layers of one wall.
 
 
-def fuse_sweeps(kernel: Kernel) -> Kernel:
-    return map_bodies(kernel, _fused)
+def fuse_sweeps(kernel: Kernel, across_grid: bool = False) -> Kernel:
+    """With `across_grid`, opposite walls may share a sweep, which no tile in time could hold."""
+    return map_bodies(kernel, lambda body: _fused(body, across_grid))
 
 
-def _fused(body: Body) -> list[Node]:
+def _fused(body: Body, across_grid: bool) -> list[Node]:
     result: list[Node] = []
     for node in body:
         previous = result[-1] if result else None
-        if isinstance(node, Sweep) and isinstance(previous, Sweep) and _can_fuse(previous, node):
+        if (
+            isinstance(node, Sweep)
+            and isinstance(previous, Sweep)
+            and _can_fuse(previous, node, across_grid)
+        ):
             comment = " ".join(dict.fromkeys([previous.comment, node.comment]))
             result[-1] = replace(previous, body=previous.body + node.body, comment=comment)
         else:
-            result.append(with_children(node, _fused(children(node))))
+            result.append(with_children(node, _fused(children(node), across_grid)))
     return result
 
 
-def _can_fuse(first: Sweep, second: Sweep) -> bool:
+def _can_fuse(first: Sweep, second: Sweep, across_grid: bool) -> bool:
     return (
         (first.axes, first.guard, first.points, None)
         == (second.axes, second.guard, None, second.points)
@@ -40,4 +48,17 @@ def _can_fuse(first: Sweep, second: Sweep) -> bool:
         and len(first.body + second.body) <= _MOST_STATEMENTS
         and len(arrays_in([first, second])) <= _MOST_ARRAYS
         and pointwise(first, second)
+        and (across_grid or _walls(first) == _walls(second))
     )
+
+
+def _walls(sweep: Sweep) -> set[tuple[Expr, Expr | None, int]]:
+    """Roughly where a sweep writes along the axes of space that it does not run over."""
+    indices = {axis.index for axis in sweep.axes}
+    spans = (
+        (index, region.spans[position])
+        for region in writes(sweep)
+        for position, index in region.array.zero_extended
+        if index not in indices
+    )
+    return {(index, span.base, round(span.low / _NEAR)) for index, span in spans}

@@ -42,7 +42,7 @@ def pipeline(target: Target, optimise: bool = True) -> list[Pass]:
     steps: list[tuple[Pass, bool]] = [
         # Which stages there are.
         (precompute_fields, optimise),
-        (fuse_sweeps, optimise),
+        (partial(fuse_sweeps, across_grid=device), optimise),
         (partial(stream_levels, target=target), device),
         # In what order their boxes are run, and by whom.
         (split_phases, True),

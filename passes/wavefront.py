@@ -41,10 +41,10 @@ from stencilgen.ir.nodes import (
     Single,
     Sweep,
 )
-from stencilgen.ir.regions import footprint
+from stencilgen.ir.regions import footprint, reads
 from stencilgen.ir.skew import Obstacle, Skew, skew_along
 from stencilgen.ir.target import Target
-from stencilgen.ir.traversal import find, map_nodes
+from stencilgen.ir.traversal import arrays_written, find, map_nodes
 
 _LINE = 16  # Rows are cut only at multiples of this, so that their pieces stay aligned.
 _MOST_STAGES = 64
@@ -75,8 +75,7 @@ def tile_time(kernel: Kernel, target: Target) -> Kernel:
 
 def _plan(loop: Iteration, phase: str, serial: int) -> tuple[Wavefront, list[Skew]]:
     sweeps = find(Sweep, loop.body)
-    main = max(sweeps, key=lambda sweep: (not sweep.fills_halo, len(sweep.dense_axes)))
-    axes = main.dense_axes[-3:]
+    axes = _main_stage(sweeps).dense_axes[-3:]
     if len(axes) < 2:
         raise Obstacle("no stage runs over two or more axes")
     if len(sweeps) > _MOST_STAGES:
@@ -95,6 +94,17 @@ def _plan(loop: Iteration, phase: str, serial: int) -> tuple[Wavefront, list[Ske
         bytes=footprint(sweeps, len(axes)),
     )  # fmt: skip
     return plan, skews
+
+
+def _main_stage(sweeps: list[Sweep]) -> Sweep:
+    """One that only gathers results, such as a spectrum, may have axes that the others lack."""
+    used = {region.array for sweep in sweeps for region in reads(sweep)}
+
+    def standing(sweep: Sweep) -> tuple[bool, bool, int]:
+        rank, feeds = len(sweep.dense_axes), not used.isdisjoint(arrays_written([sweep]))
+        return not sweep.fills_halo, feeds and rank > 1, rank
+
+    return max(sweeps, key=standing)
 
 
 def _most(name: str, values: list[Expr]) -> Expr:
@@ -154,19 +164,19 @@ class _Pipeline:
         )
         last_task = add(mul(pieces(steps, depth), self.bands), -1)
         return (
-            *self._geometry(),
+            *self._geometry(apply("min", depth, steps)),
             *clearing,
             Iteration(task, number(0), last_task, each_task, Order.TURNS),
         )
 
-    def _geometry(self) -> Iterator[Node]:
+    def _geometry(self, depth: Expr) -> Iterator[Node]:
         """Where the first tile starts, and how many it takes to cover the block's last step."""
         counts, units = (self.strips, self.bands), (1, self.plan.unit)
         for skew, origin, count, size, unit in zip(
             self.skews, self.origins, counts, self.sizes, units, strict=True
         ):
             hull = _hull(skew)
-            length = add(subtract(hull.last, origin), mul(skew.slope, add(self.plan.depth, -1)), 1)
+            length = add(subtract(hull.last, origin), mul(skew.slope, add(depth, -1)), 1)
             yield Expression(origin, round_down(hull.first, unit))
             yield Expression(count, apply("max", pieces(length, size), 1))
 
@@ -183,8 +193,9 @@ class _Pipeline:
                 yield Expression(last, apply("min", whole.last, add(corner, size, -1)))
                 parts[skew.index] = replace(whole, first=first, last=last)
             outer, inner = sweep.guards
-            tests = [compare("<=", part.first, part.last) for part in parts.values()]
             axes = tuple(parts.get(axis.index, axis) for axis in sweep.axes)
+            # A packed loop reads a vector even from an empty row, whose bounds nobody has checked.
+            tests = [compare("<=", axis.first, axis.last) for axis in (*parts.values(), *axes)]
             piece = replace(sweep, axes=axes, guard=inner)
             yield from guarded(
                 all_of([*tests, *filter(None, [outer])]), (piece, *body[start + 1 : end])

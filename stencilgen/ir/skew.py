@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from stencilgen.ir.algebra import add, distance, is_linear, substitute
-from stencilgen.ir.expr import Array, Symbol
+from stencilgen.ir.algebra import add, distance, is_linear, substitute, subtract
+from stencilgen.ir.expr import Array, Expr, Symbol
 from stencilgen.ir.nodes import Axis, Iteration, Order, Sweep
 from stencilgen.ir.regions import Region, Span, hulls, reads, writes
 from stencilgen.ir.traversal import arrays_written, find
@@ -25,12 +25,24 @@ class Obstacle(Exception):
 
 @dataclass(frozen=True)
 class Skew:
-    """`ranges` are the positions of each stage. One without the axis stands where it writes."""
+    """`ranges` are the positions of each stage. One without the axis stands where it acts."""
 
     index: Symbol
     slope: int
     lags: tuple[int, ...]
     ranges: tuple[Axis, ...]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """The axis of an array that runs along the skewed one, and its index at position 0."""
+
+    axis: int
+    start: Expr
+
+    def positions(self, region: Region) -> Span:
+        span = region.spans[self.axis]
+        return Span(subtract(span.base or add(0), self.start), span.low, span.high)
 
 
 @dataclass(frozen=True)
@@ -55,18 +67,17 @@ def skew_along(loop: Iteration, index: Symbol, unit: int = 1) -> Skew:
         for sweep in sweeps
     ]
     places = {
-        region.array: position
+        region.array: place
         for own in reversed(regions)
         for region, _ in own
-        for position, span in enumerate(region.spans)
-        if span.base is index
+        for place in _places(region, index)
     }
     ranges = tuple(_range(sweep, index, places) for sweep in sweeps)
     touches: dict[Array, list[_Touch]] = defaultdict(list)
     for stage, own in enumerate(regions):
         for region, written in own:
             place = places.get(region.array)
-            reach = None if place is None else _reach(region.spans[place], ranges[stage])
+            reach = None if place is None else _reach(place.positions(region), ranges[stage])
             touches[region.array].append(_Touch(stage, region, written, reach))
     gaps: dict[tuple[int, int, int], int] = {}
     for earlier, later, steps in _meetings(touches, loop):
@@ -83,25 +94,40 @@ def _changing(sweep: Sweep, written: bool, arrays: set[Array]) -> list[Region]:
     return hulls([r for r in (writes if written else reads)(sweep) if r.array in arrays], sweep)
 
 
-def _range(sweep: Sweep, index: Symbol, places: dict[Array, int]) -> Axis:
+def _places(region: Region, index: Symbol) -> Iterator[_Place]:
+    """A field on a subdomain need not start where the grid does."""
+    for axis, span in enumerate(region.spans):
+        base = span.base or add(0)
+        start = substitute(base, {index: add(0)})
+        if start.is_uniform and distance(add(index, start), base) == 0:
+            yield _Place(axis, start)
+
+
+def _range(sweep: Sweep, index: Symbol, places: dict[Array, _Place]) -> Axis:
     if axis := next((axis for axis in sweep.axes if axis.index is index), None):
-        ordered = [other for other in sweep.axes if other.order is not Order.FREE]
-        if axis in ordered and (len(ordered) > 1 or sweep.points or axis.order is Order.BACKWARD):
+        if axis.order is not Order.FREE and not _runs_in_pieces(sweep, axis):
             raise Obstacle(f"`{sweep.label}` is a recurrence or a sum along `{index.name}`")
         return axis
-    for region in writes(sweep):
+    for region in (*writes(sweep), *reads(sweep)):
         if region.array in places:
-            span = region.spans[places[region.array]]
+            span = places[region.array].positions(region)
             if (position := add(span.base or 0, span.low)).is_uniform:
                 return Axis(index, position, position)
     raise Obstacle(f"`{sweep.label}` has no place along `{index.name}`")
 
 
+def _runs_in_pieces(sweep: Sweep, axis: Axis) -> bool:
+    """A forward recurrence does. A sum would be rounded at the end of each piece."""
+    alone = all(other is axis or other.order is Order.FREE for other in sweep.axes)
+    moves = all(any(_places(region, axis.index)) for region in writes(sweep))
+    return axis.order is Order.FORWARD and alone and moves and not sweep.points
+
+
 def _reach(span: Span, axis: Axis) -> tuple[int, int] | None:
-    if span.base is axis.index:
-        return span.low, span.high
-    # A mirror image, or a fixed index, is near if the stage is only a few points thick.
     base, found = span.base or add(0), []
+    if (gap := distance(axis.index, base)) is not None:
+        return gap + span.low, gap + span.high
+    # A mirror image, or a fixed index, is near if the stage is only a few points thick.
     for end in (axis.first, axis.last):
         gap = distance(end, substitute(base, {axis.index: end}))
         if gap is None or not is_linear(base, axis.index):
@@ -141,8 +167,8 @@ def _gap(earlier: _Touch, later: _Touch, sweeps: list[Sweep], ranges: tuple[Axis
         return 0  # Along a free axis, each point has its own elements.
     unknown = later if earlier.reach else earlier
     raise Obstacle(
-        f"`{sweeps[unknown.stage].label}` uses `{unknown.region.array.name}` at a distance along "
-        f"`{axis.index.name}` that has no fixed limit, as a periodic axis or a computed index does"
+        f"`{sweeps[unknown.stage].label}` uses `{unknown.region.array.name}` at no fixed distance "
+        f"along `{axis.index.name}`, as a sum, a periodic axis or a computed index does"
     )
 
 

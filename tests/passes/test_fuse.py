@@ -14,6 +14,7 @@ from trees import (
     sweep,
     time,
     x,
+    y,
 )
 
 from stencilgen.ir.algebra import add, compare
@@ -67,3 +68,10 @@ def test_a_long_run_is_fused_into_several_sweeps_in_order():
     sweeps = find(Sweep, fuse_sweeps(kernel_of(*map(sweep, statements))).functions)
     assert 1 < len(sweeps) < 10
     assert [statement for s in sweeps for statement in s.body] == statements
+
+
+def test_opposite_walls_share_a_sweep_only_on_request():
+    (u,) = fields("u", rank=2, zero_extended=frozenset({(0, x), (1, y)}))
+    walls = kernel_of(*(sweep(assign(at(u, k, y), real(0)), axes=[axis(y)]) for k in (-1, -2, 99)))
+    assert [len(s.body) for s in find(Sweep, fuse_sweeps(walls).functions)] == [2, 1]
+    assert len(find(Sweep, fuse_sweeps(walls, across_grid=True).functions)) == 1

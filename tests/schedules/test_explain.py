@@ -1,0 +1,116 @@
+"""What `op.explain()` says, and which ordinary Operators can be tiled in time."""
+
+import numpy as np
+import pytest
+from helpers import unit_grid
+
+from stencilgen import (
+    ConditionalDimension,
+    Dimension,
+    Dirichlet,
+    Eq,
+    Function,
+    Grid,
+    Inc,
+    InvalidType,
+    Neumann,
+    Operator,
+    Robin,
+    SparseTimeFunction,
+    SubDomain,
+    TimeFunction,
+    cos,
+    runge_kutta,
+)
+
+grid = Grid(shape=(90, 80))
+(x, y), time, t = grid.dimensions, grid.time_dim, grid.stepping_dim
+u = TimeFunction(name="u", grid=grid, space_order=4)
+points = SparseTimeFunction(name="points", grid=grid, npoint=2, nt=9)
+series = Function(name="series", dimensions=(time,), shape=(9,))
+
+
+def heat(field, **options):
+    return Eq(field.forward, field + 1e-6 * field.laplace, **options)
+
+
+def said(equations, language="openmp", opt="advanced", **arguments):
+    op = Operator(equations, language=language, opt=opt)
+    return " ".join(op.explain(**arguments).split())
+
+
+class Corner(SubDomain):
+    name = "corner"
+
+    def define(self, dimensions):
+        return dict.fromkeys(dimensions, ("right", 5))
+
+
+def ordinary_equations():
+    walled = TimeFunction(
+        name="w", grid=grid, bc={x: (Dirichlet(1), Neumann(0)), y: Robin(1, 2, 3)}
+    )
+    yield "declared walls", Eq(walled.forward, walled.dxc + walled.dyc)
+    yield "opposite walls", [Eq(u[t + 1, 0, y], 0), Eq(u[t + 1, 89, y], u[t + 1, 88, y])]
+    yield "free surface", [Eq(u[t + 1, x, -k], -u[t + 1, x, k]) for k in (1, 2)]
+    yield (
+        "shot",
+        [
+            points.inject(u.forward, points),
+            SparseTimeFunction(name="rec", grid=grid, npoint=2, nt=9).interpolate(u),
+        ],
+    )
+    every = ConditionalDimension("every", parent=time, factor=4)
+    snapshots = TimeFunction(name="snapshots", grid=grid, time_dim=every, save=3)
+    yield "snapshots", Eq(snapshots, u)
+    yield "image", Inc(Function(name="image", grid=grid), snapshots * u.dt)
+    yield "probe", Eq(series, u[t, 5, 5])
+    k = Dimension("k")
+    spectrum = Function(name="spectrum", grid=grid, dimensions=(k, x, y), shape=(3, *grid.shape))
+    yield "spectrum", Inc(spectrum, cos(k * time) * u)
+    memory = TimeFunction(name="memory", grid=Corner(grid=grid), space_order=4)
+    yield "absorbing layer", [Eq(memory.forward, memory + u.dx), Inc(u.forward, memory.forward.dx)]
+    v = TimeFunction(name="v", grid=grid, space_order=2)
+    yield "Runge-Kutta", runge_kutta({v: v.laplace})
+
+
+@pytest.mark.parametrize("more", [pytest.param(e, id=name) for name, e in ordinary_equations()])
+def test_ordinary_operators_can_be_tiled_in_time(more):
+    assert "can be tiled in time" in said([heat(u), more], language="numpy")
+
+
+def test_each_obstacle_is_named():
+    def reason(*equations, **options):
+        return said(equations, language="numpy", **options).partition("in time, because ")[2]
+
+    ring = TimeFunction(name="ring", grid=Grid(shape=(9, 9), periodic=True), space_order=2)
+    line = TimeFunction(name="line", grid=Grid(shape=(9,)), space_order=2)
+    assert "`ring` at no fixed distance along `x`" in reason(heat(ring))
+    assert reason(heat(line)) == "no stage runs over two or more axes."
+    assert reason(heat(u), Inc(series, u**2)).endswith("a recurrence or a sum along `x`.")
+    assert reason(heat(u), opt="noop") == "`opt` is 'noop'."
+
+
+def test_the_stages_are_described():
+    f, g = (Function(name=name, grid=grid, space_order=4) for name in "fg")
+    text = said(Eq(f, (g * g.dx2).dy))
+    assert "in whole vectors. Inner derivatives go through scratch." in text
+    assert text.endswith("There is none, and so no tiling in time.")
+
+
+def test_the_tiles_of_a_run_are_given_and_nothing_runs():
+    u.data[:] = 1
+    assert said(heat(u)).endswith("Pass the arguments of a run to see its tiles.")
+    assert "stay in the caches" in said(heat(u), time_M=9)
+    forced = said(heat(u), time_M=9, time0_depth=3, x0_strip=5, y0_band=32)
+    assert forced.endswith("takes 3 steps at a time over tiles of 5 by 32 points.")
+    assert (u.data == 1).all()
+    with pytest.raises(InvalidType, match="no argument `tim`"):
+        said(heat(u), tim=9)
+
+
+def test_a_sum_along_rows_is_never_cut():
+    grid = unit_grid(4, 100, dtype=np.float32)
+    v = TimeFunction(name="v", grid=grid, space_order=2)
+    sums = Function(name="sums", dimensions=(grid.time_dim, grid.dimensions[0]), shape=(9, 4))
+    assert "a sum along `y`" in said([heat(v), Inc(sums, v)], language="numpy")
