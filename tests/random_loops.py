@@ -1,0 +1,262 @@
+"""Seeded random time loops, each a draw of the features that constrain a schedule."""
+
+import random
+import warnings
+from itertools import count
+
+import numpy as np
+import sympy
+
+import stencilgen as sg
+from stencilgen import Eq, Inc
+from stencilgen.types import Symbol
+
+STEPS = 9
+_LEVELS = STEPS + 4
+_COMMON = "inject interpolate mirror box memory snapshot helper border cell probe condition image"
+_RARE = "feedback scalar reduction recurrence stages spectrum coarse wavelet"
+_KNOBS = {
+    "depth": [0, 1, 2, 3, 4, 7, 20],
+    "strip": [1, 2, 3, 5, 9, 100],
+    "band": [1, 2, 3, 7, 16, 32, 100],
+    "tile": [1, 2, 5, 16, 37, 1000],
+    "nthreads": [1, 1, 2, 3, 4, 5, 13],
+    "streaming": [0, 1],
+    "prefetching": [0, 1],
+    "balancing": [0, 1],
+}
+
+
+class TimeLoop:
+    """`seed` decides the equations, and so the build. `variant` decides shapes and values."""
+
+    def __init__(self, seed, variant=0, features=None, rank=None, walls=None, long_rows=False):
+        self.pick, self.sizes = random.Random(seed).choice, random.Random(f"{seed} {variant}")
+        pick, self.serials, self.fields = self.pick, count(), []
+        pool = (f"{_COMMON} " * 2 + _RARE).split()
+        self.features = features or [pick(pool) for _ in range(pick(range(1, 6)))]
+        self.walls = pick([False] * 6 + [True] * 4 + ["periodic"]) if walls is None else walls
+        self.order, self.sign = pick([2, 2, 4, 8]), pick([1, 1, -1])
+        shape = self._shape(rank or pick([1, *[2, 3] * 6]), long_rows)
+        self.grid = grid = sg.Grid(
+            shape=shape,
+            extent=[1.5 * max(n - 1, 1) for n in shape],
+            dtype=pick([np.float32, np.float64]),
+            periodic=[self.walls == "periodic" and pick([True, False]) for _ in shape],
+        )
+        self.axes, self.time = grid.dimensions, grid.time_dim
+        self.walled = [d for d, wraps in zip(self.axes, grid.periodic, strict=True) if not wraps]
+        self.m = self._field(sg.Function)
+        self.waves = [self._wave() for _ in range(pick([1, 2, 2, 3]))]
+        self.equations = [[self._update(u)] for u in self.waves]
+        for name in self.features:
+            position = pick([len(self.equations), pick(range(len(self.equations)))])
+            self.equations.insert(position, getattr(self, name)(pick(self.waves)))
+        values = np.random.default_rng([seed, variant])
+        self.start = [(f, values.uniform(0.5, 1, f.data.shape)) for f in self.fields]
+
+    def operator(self, **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # Random equations are often unwise.
+            return sg.Operator(self.equations, **options)
+
+    def bounds(self):
+        sizes, first = self.sizes, self.sizes.randint(1, 3)
+        last = sizes.choice([STEPS, sizes.randint(first - 1, STEPS)])
+        found = {"time_m": first, "time_M": last, "dt": 0.5}
+        for d, n in zip(self.axes, self.grid.shape, strict=True):
+            if sizes.random() < 0.2 and not {"memory", "mirror"} & {*self.features}:
+                low = sizes.randint(0, n - 1)
+                found |= {d.min_name: low, d.max_name: sizes.randint(low - 1, n - 1)}
+        return found
+
+    def knobs(self, names):
+        kinds = {name: name.split("_")[-1] for name in names}
+        return {n: self.sizes.choice(_KNOBS[kind]) for n, kind in kinds.items() if kind in _KNOBS}
+
+    def run(self, op, **arguments):
+        """What every field holds after a run from the same start."""
+        for field, values in self.start:
+            field.data_with_halo[...] = 0
+            field.data[...] = values
+        op.apply(**arguments)
+        return {field.name: np.array(field.data) for field, _ in self.start}
+
+    # The parts that features are made of
+
+    def _shape(self, rank, long_rows):
+        is_roomy = {"box", "border", "memory", "mirror", "cell", "probe"} & {*self.features}
+        least, sizes = 2 * self.order + 2 if self.walls else 5 if is_roomy else 1, self.sizes
+        if long_rows:  # Beyond a tile of scratch.
+            return (least, 2100) if rank < 3 else (least, max(least, 19), 530)
+        shape = [least + sizes.choice([0, 1, sizes.randint(0, 12)]) for _ in range(rank)]
+        return (*shape[:-1], sizes.choice([shape[-1], sizes.randint(least, 70)]))
+
+    def _name(self, stem):
+        return f"{stem}{next(self.serials)}"
+
+    def _field(self, kind, **options):
+        options = {"grid": self.grid, "space_order": self.order} | options
+        self.fields.append(kind(name=self._name("f"), **options))
+        return self.fields[-1]
+
+    def _wave(self):
+        pick, heated = self.pick, sg.sin(self.grid.coordinates[0]) / 10 + self.grid.time
+        kinds = [None, *map(sg.Dirichlet, (0, heated)), *map(sg.Neumann, (0, 0.1))]
+        kinds.append(sg.Robin(1, 2, 0.3))
+        bc = {d: (pick(kinds), pick(kinds)) for d in self.walled if self.walls and pick([0, 1, 1])}
+        order = pick([1, 2])
+        save = pick([None, None, None, _LEVELS, sg.Buffer(pick([order + 1, 4, 5]))])
+        place = pick([None, None, None, pick(self.axes), -pick(self.axes)])
+        options = {"time_order": order, "save": save, "bc": bc or None, "staggered": place}
+        return self._field(sg.TimeFunction, **options)
+
+    def _points(self):
+        options = self.pick([{}, {}, {"interpolation": "sinc", "r": 2}])
+        points = self._field(sg.SparseTimeFunction, npoint=6, nt=_LEVELS, **options)
+        sizes, ends = self.sizes, self.grid.extent
+        places = [
+            [sizes.choice([0, end, -1, end + 1, *[sizes.uniform(0, end)] * 6]) for end in ends]
+            for _ in range(5)
+        ]
+        points.coordinates.data[:] = [*places, places[0]]
+        return points
+
+    def _part(self):
+        sides = [("left", 2), ("right", 3), ("middle", 1, 2)]
+        parts = {d: self.pick([d, *sides]) if d in self.walled else d for d in self.axes}
+        members = {"name": self._name("part"), "define": lambda *_: parts}
+        return type("Part", (sg.SubDomain,), members)(grid=self.grid)
+
+    def _new(self, u):
+        return u.forward if self.sign > 0 else u.backward
+
+    def _either(self, u):
+        return self.pick([u, self._new(u)])
+
+    def _at(self, u, indices):
+        return u[(u.time_dim + self.sign, *(indices.get(d, d) for d in self.axes))]
+
+    def _d(self, operand):
+        name = "d" + self.pick(self.axes).name
+        return getattr(operand, self.pick([name, name, f"{name}2", f"{name}l", "laplace"]))
+
+    def _term(self, f):
+        """Small enough to keep a few steps tame."""
+        m, d = self.m, self._d
+        stencils = [d(f), f.laplace, d(f) / (1 + m**2)]
+        nested = [d(m * d(f)), d(sg.sin(m) * d(f) + sg.cos(m) * d(f))]
+        return self.pick([*stencils, *nested, sg.sqrt(1 + f**2), sg.sin(f), sg.Max(f, m)]) / 32
+
+    def _update(self, u):
+        others = [w if w is u else self._either(w) for w in self.waves]
+        old = (u.backward if self.sign > 0 else u.forward) if u.time_order == 2 else u
+        value = 0.6 * u + 0.3 * old + sum(self._term(self.pick(others)) for _ in range(2))
+        return Eq(self._new(u), value, subdomain=self.pick([None, None, None, self.grid.interior]))
+
+    def _nudge(self, u, by, **options):
+        return Eq(self._new(u), 0.9 * self._new(u) + by, **options)
+
+    # The features
+
+    def inject(self, u):
+        points = self._points()
+        return points.inject(self._new(u), points * self.pick([1, self.m, u]) / 8)
+
+    def interpolate(self, u):
+        value = self.pick([self._either(u), self._d(self._either(u))])
+        return self._points().interpolate(value, increment=self.pick([False, True]))
+
+    def feedback(self, u):
+        points = self._points()
+        return [points.interpolate(self._either(u)), points.inject(self._new(u), points / 8)]
+
+    def box(self, u):
+        return self._nudge(u, self._term(u), subdomain=self._part())
+
+    def border(self, u):
+        return self._nudge(u, 0, subdomain=sg.Border(self.grid, 2))
+
+    def memory(self, u):
+        part = self._part()
+        local = self._field(sg.TimeFunction, grid=part)
+        step = Eq(self._new(local), local / 2 + self._term(u), subdomain=part)
+        return [step, self._nudge(u, self._term(self._new(local)), subdomain=part)]
+
+    def mirror(self, u):
+        d = self.pick(self.axes)
+        end, top = d.symbolic_max, sg.SubDimension.left(self._name("top"), d, 2)
+        walls = [[(-1, 1), (-2, 2)], [(end + 1, end - 1)], [(0, 1), (end, end - 1)]]
+        pairs = self.pick([*walls, *walls, [(-1, end)], [(-top - 1, top + 1)]])
+        return [Eq(self._at(u, {d: to}), -self._at(u, {d: source})) for to, source in pairs]
+
+    def cell(self, u):
+        return Inc(self._at(u, {d: self.pick(range(5)) for d in self.axes}), sg.sin(self.time))
+
+    def probe(self, u):
+        fixed = {d: self.pick(range(5)) for d in self.axes if self.pick([0, 1])}
+        return Eq(self._over([d for d in self.axes if d not in fixed], True), self._at(u, fixed))
+
+    def _over(self, axes, timed):
+        shape = [_LEVELS] * timed + [self.grid.shape[self.axes.index(d)] for d in axes]
+        return self._field(sg.Function, dimensions=[self.time] * timed + axes, shape=shape)
+
+    def reduction(self, u):
+        summed = self.pick(self.axes)
+        kept = [d for d in self.axes if d is not summed and self.pick([0, 1, 1])]
+        total = self._over(kept, self.pick([False, True]) or not kept)
+        return self.pick([Inc, Inc, sg.ReduceMax])(total, self._either(u))
+
+    def wavelet(self, u):
+        amplitude = self._over([], True)
+        return [Eq(amplitude, sg.sin(self.time)), self._nudge(u, amplitude / 8)]
+
+    def snapshot(self, u):
+        every = sg.ConditionalDimension(self._name("every"), self.time, factor=self.pick([2, 3]))
+        snaps = self._field(sg.TimeFunction, time_dim=every, save=STEPS)
+        if self.pick([0, 1]):
+            return Eq(snaps, self._either(u))
+        return Inc(self._field(sg.Function), snaps * self._d(self._either(u)))
+
+    def coarse(self, u):
+        axes = [sg.ConditionalDimension(self._name("coarse"), d, factor=2) for d in self.axes]
+        shape = [(n + 1) // 2 for n in self.grid.shape]
+        return Inc(self._field(sg.Function, dimensions=axes, shape=shape), self._either(u))
+
+    def condition(self, u):
+        test = self.pick([sympy.Gt(self.time, 3), sympy.Lt(self.axes[0], 4), self.m > 0.75])
+        when = sg.ConditionalDimension(self._name("when"), self.axes[-1], condition=test)
+        return self._nudge(u, self._term(u), implicit_dims=when)
+
+    def image(self, u):
+        d, other = self._d, self._either(self.pick(self.waves))
+        return Inc(self._field(sg.Function), other * self.pick([d(u), d(self.m * d(u).dt)]))
+
+    def spectrum(self, u):
+        k, position = sg.Dimension(self._name("k")), self.pick([0, 1, len(self.axes)])
+        axes, shape = list(self.axes), list(self.grid.shape)
+        axes.insert(position, k)
+        shape.insert(position, 3)
+        value = self.pick([sg.cos(k * self.time / 8) * u, self._d(self._d(u))])
+        return Inc(self._field(sg.Function, dimensions=axes, shape=shape), value)
+
+    def helper(self, u):
+        one_level = self.pick([None, sg.Buffer(1)])
+        g = self._field(sg.TimeFunction, save=one_level) if one_level else self._field(sg.Function)
+        pair = [Eq(g, self._term(self._either(u))), self._nudge(u, self._term(g))]
+        return pair[:: self.pick([1, 1, -1])]
+
+    def scalar(self, u):
+        s = Symbol(name=self._name("s"), dtype=self.grid.dtype)
+        return [Eq(s, self._term(u)), self._nudge(u, s * s)]
+
+    def recurrence(self, u):
+        g, d = self._field(sg.Function), self.pick(self.axes)
+        near = (g.subs(d, d + k * d.spacing) for k in self.pick([[-1], [1], [-1, 1], [-2]]))
+        return [Eq(g, sum(near) / 4 + self._either(u) / 8), self._nudge(u, self._term(g))]
+
+    def stages(self, u):
+        if self.sign < 0:
+            return []
+        w = self._field(sg.TimeFunction)
+        return sg.runge_kutta({w: self._term(w) + self._term(self.m)}, order=self.pick([2, 3, 4]))

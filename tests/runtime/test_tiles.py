@@ -1,0 +1,84 @@
+"""Whatever the cache model proposes is a schedule that can be run."""
+
+import pytest
+
+from stencilgen import Eq, Grid, Operator, TimeFunction
+from stencilgen.ir.expr import Parameter
+from stencilgen.ir.traversal import symbols_in
+from stencilgen.runtime import tiles
+from stencilgen.runtime.knobs import Knobs
+from stencilgen.runtime.tiles import CacheModel
+
+SHAPES = [(1, 1), (3, 10**6 + 3), (10**6 + 3, 1), (4001, 3999)]
+SHAPES += [
+    (1, 1, 1),
+    (2, 3, 10**6),
+    (1, 5003, 997),
+    (9973, 1, 1009),
+    (641, 639, 643),
+    (999, 999, 1),
+]
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    def kernel(rank):
+        u = TimeFunction(name="u", grid=Grid(shape=(9,) * rank), space_order=8, time_order=2)
+        return Operator(Eq(u.forward, u.laplace - u.backward), language="openmp")._kernel
+
+    return {rank: kernel(rank) for rank in (2, 3)}
+
+
+def scalars_of(kernel, shape, steps):
+    ends = {f"{name}_M": n - 1 for name, n in zip("xyz", shape, strict=False)}
+    ends["time_M"] = steps - 1
+    used = (s for s in symbols_in(kernel.functions) if isinstance(s, Parameter))
+    return {symbol: ends.get(symbol.name, 0) for symbol in used}
+
+
+def assert_usable(kernel, values):
+    for knob, least in Knobs(kernel).least.items():
+        if knob in values:
+            assert type(values[knob]) is int and least <= values[knob] < 2**31, knob.name
+
+
+@pytest.mark.parametrize("threads", [1, 3, 64])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_every_schedule_on_offer_has_usable_sizes(kernels, shape, threads, monkeypatch):
+    kernel = kernels[len(shape)]
+    (plan,) = kernel.wavefronts
+    for caches in [{2: 256 << 10, 3: 1 << 20}, {2: 2 << 20, 3: 256 << 20}]:
+        monkeypatch.setattr(tiles, "cache_bytes", caches.get)
+        model = CacheModel(kernel, plan.phase, scalars_of(kernel, shape, 100), threads)
+        offered = model.candidates()
+        assert any(not schedule.depth for schedule in offered)
+        for schedule in [*offered, *(near for one in offered for near in model.neighbours(one))]:
+            assert_usable(kernel, model.sizes(schedule))
+            assert model.round_of(schedule) % max(schedule.depth, 1) == 0 < model.round_of(schedule)
+            assert not schedule.depth or schedule.band % plan.unit == 0
+
+
+@pytest.mark.parametrize("steps", [-3, 0, 1, 3])
+@pytest.mark.parametrize("shape", [*SHAPES, (0, 5), (5, 5, 0)], ids=str)
+def test_a_run_gets_every_knob_and_no_more_depth_than_steps(kernels, shape, steps):
+    kernel = kernels[len(shape)]
+    knobs, depth = Knobs(kernel), kernel.wavefronts[0].depth
+    for chosen in ({}, {depth: 7}):
+        values = knobs.values(scalars_of(kernel, shape, steps), chosen, lambda wanted: wanted or 64)
+        assert values.keys() == knobs.least.keys()
+        assert_usable(kernel, values)
+        assert values[depth] == 7 if chosen else values[depth] <= max(steps, 0)
+
+
+@pytest.mark.parametrize("shape", [(8001, 7999), (641, 639, 643)], ids=str)
+def test_a_large_grid_has_work_for_64_threads(kernels, shape):
+    kernel = kernels[len(shape)]
+    model = CacheModel(kernel, kernel.wavefronts[0].phase, scalars_of(kernel, shape, 100), 64)
+    for schedule in model.candidates():
+        if schedule.depth:
+            assert shape[0] // schedule.strip >= 64
+        else:
+            sizes, count = model.sizes(schedule), 1
+            for size, extent in zip(kernel.tilings[0].sizes, shape, strict=True):
+                count *= -(-extent // sizes[size])
+            assert count >= 64

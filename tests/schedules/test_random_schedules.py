@@ -1,0 +1,59 @@
+"""No knob changes a bit of the result, and the result is the interpreter's."""
+
+import numpy as np
+import pytest
+from random_loops import TimeLoop
+
+from stencilgen.runtime import execution
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*lie outside the grid")
+
+
+def check(program, schedules, tiled=True):
+    op, bounds = program.operator(language="openmp"), program.bounds()
+    names = list(op.arguments(**bounds))
+    assert ("time0_depth" in names) == tiled, op.explain()
+    plain = program.run(op, **bounds, nthreads=1, **{"time0_depth": 0} if tiled else {})
+    for name, values in program.run(program.operator(language="numpy"), **bounds).items():
+        tolerance = 100 * np.finfo(values.dtype).eps * np.abs(values).max()
+        np.testing.assert_allclose(plain[name], values, rtol=0, atol=tolerance, err_msg=name)
+    for _ in range(schedules):
+        knobs = program.knobs(names)
+        for name, values in program.run(op, **bounds, **knobs).items():
+            assert values.tobytes() == plain[name].tobytes(), f"{name} with {bounds | knobs}"
+
+
+@pytest.mark.parametrize(
+    ("seed", "rank", "walls", "features"),
+    [
+        (1, 2, False, "inject interpolate snapshot spectrum"),
+        (2, 3, False, "inject interpolate image condition"),
+        (3, 2, True, "box helper interpolate"),
+        (4, 3, True, "inject probe"),
+        (5, 2, False, "memory cell scalar probe"),
+        (9, 3, False, "mirror memory helper"),
+        (7, 2, False, "border mirror"),
+    ],
+)
+def test_a_loop_that_is_tiled_in_time(seed, rank, walls, features):
+    for variant in range(2):
+        check(TimeLoop(seed, variant, features.split(), rank, walls), 10)
+
+
+def test_a_loop_that_is_not():
+    features = ["reduction", "feedback", "recurrence", "coarse", "wavelet"]
+    check(TimeLoop(8, 0, features, 2, "periodic"), 10, tiled=False)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_long_rows_with_the_strides_built_in(rank, monkeypatch):
+    program = TimeLoop(3, 0, ["inject", "image"], rank, False, long_rows=True)
+    op, bounds = program.operator(language="openmp"), {"time_m": 1, "time_M": 5, "dt": 0.5}
+    assert "scratch" in op.explain()
+    plain = program.run(op, **bounds, time0_depth=0, nthreads=1)
+    monkeypatch.setattr(execution, "_SHORT_RUN", 0)
+    monkeypatch.setattr(execution, "_WORTH_A_BUILD", 0)
+    for knobs in ({"time0_depth": 0}, {"time0_depth": 3, "x0_strip": 2, "y0_band": 17}):
+        for name, values in program.run(op, **bounds, **knobs, nthreads=2).items():
+            assert values.tobytes() == plain[name].tobytes(), f"{name} with {knobs}"
+    assert op._executable._specialised
