@@ -4,13 +4,13 @@ import functools
 import importlib
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -111,7 +111,9 @@ class _Runner:
         return {k: int(v) for k, v in tuned.items() if "_blk" in k and k.endswith("_size")}
 
     def peak_gibibytes(self) -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        """Not from `getrusage`, which counts what the parent process held."""
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 2**20
 
     def call_seconds(self) -> float:
         """Of one step over one slab, which is nearly all overhead."""

@@ -1,6 +1,9 @@
 // What all cores together can do at best.
 #include "support.h"
 
+// So that the compiler cannot leave the work out.
+static void keep(sg_floats value) { __asm__ volatile("" : : "m"(value) : "memory"); }
+
 // Bytes in a second, reading four streams from memory.
 double memory_bandwidth(int64_t bytes)
 {
@@ -21,7 +24,7 @@ double memory_bandwidth(int64_t bytes)
 #pragma omp for
       for (int64_t i = 0; i < length; i++)
         sum += (values[i] + values[length + i]) + (values[2*length + i] + values[3*length + i]);
-      volatile sg_floats kept __attribute__((unused)) = sum;
+      keep(sum);
     }
     best = fmax(best, 4*length*sizeof *values/(omp_get_wtime() - started));
   }
@@ -46,7 +49,7 @@ double arithmetic_peak(int64_t repeats)
 #pragma GCC unroll 12
         for (int i = 0; i < CHAINS; i++) chains[i] = sg_vfmaf(chains[i], factor, factor);
       for (int i = 1; i < CHAINS; i++) chains[0] += chains[i];
-      volatile sg_floats kept __attribute__((unused)) = chains[0];
+      keep(chains[0]);
     }
     const double flops = 2.0*SG_FLOATS*CHAINS*repeats*omp_get_max_threads();
     best = fmax(best, flops/(omp_get_wtime() - started));
