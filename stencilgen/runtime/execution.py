@@ -1,9 +1,7 @@
 """Fills a kernel's context and calls it: at once if the run is short, else in pieces."""
 
 import ctypes
-import math
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,11 +15,10 @@ from stencilgen.ir.expr import Array, Opaque, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Phase
 from stencilgen.ir.nodes import Order
 from stencilgen.runtime.devices import Traffic
+from stencilgen.runtime.pieces import TimeLoop
 from stencilgen.runtime.tuner import Tuner
 
 _SHORT_RUN = 10**9  # Operations, for which one call into C cannot keep Ctrl-C waiting.
-_PIECE_SECONDS = 0.15
-_TRIAL_SECONDS = 0.02
 _WORTH_A_BUILD = 15 * 10**9  # Operations for each thread, or about half a second.
 
 _threads_started_in: set[int] = set()
@@ -162,48 +159,19 @@ class Executable:
         note: Callable[[int], None],
         tuner: Tuner | None,
     ) -> None:
-        """Come back to Python often enough for it to see a signal."""
         assert phase.time is not None
+        kernel, direction = self.kernel, -1 if phase.time.order is Order.BACKWARD else 1
         steps = range(integer(phase.time.first, scalars), integer(phase.time.last, scalars) + 1)
-        steps = steps[:: -1 if phase.time.order is Order.BACKWARD else 1]
-        depths = (scalars[p.depth] for p in self.kernel.wavefronts if p.phase == phase.function)
-        block, per_step, length, done = max([1, *depths]), math.inf, 1, 0
-        fold = self.kernel.fold
-        folded = self._read(context, fold.steps) if fold else 0
-
-        def run_until(end: int) -> None:
-            nonlocal done
-            piece = steps[done:end]
-            ends = sorted((piece[0], piece[-1]))
-            try:
-                function(context, *ends)
-            finally:  # An interrupt is raised only once the piece is done.
-                done += len(piece)
-                note(piece[-1])
-
-        try:
-            while done < len(steps) and not self._read(context, self.kernel.status):
-                trial = tuner and tuner.trial()
-                if tuner:
-                    schedule = trial or tuner.best
-                    block = tuner.model.round_of(schedule)
-                    self.write(context, tuner.model.sizes(schedule))
-                # Growing slowly guards against early steps that were cheap.
-                length = min(
-                    int((_TRIAL_SECONDS if trial else _PIECE_SECONDS) / per_step), 8 * length
-                )
-                length, before = max(length // block, 1) * block, done
-                started = time.perf_counter()
-                run_until(done + length)
-                per_step = max(time.perf_counter() - started, 1e-6) / (done - before)
-                if tuner and done - before == length and done <= (folded or done):
-                    tuner.record(schedule, per_step)
-        finally:
-            if fold and folded and done:  # A run that is cut short must still unfold its rings.
-                folded = min(folded, next(filter(fold.may_end_after, count(done))))
-                self.write(context, {fold.steps: folded})
-                if done < folded + fold.slots:
-                    run_until(folded + fold.slots)
+        loop = TimeLoop(
+            steps[::direction],
+            take=partial(function, context),
+            write=partial(self.write, context),
+            has_failed=lambda: bool(self._read(context, kernel.status)),
+            note=note,
+        )
+        depths = (scalars[plan.depth] for plan in kernel.wavefronts if plan.phase == phase.function)
+        folded = self._read(context, kernel.fold.steps) if kernel.fold else 0
+        loop.run(max([1, *depths]), tuner, kernel.fold, folded)
 
 
 def _c_type(member: Array | Symbol) -> Any:

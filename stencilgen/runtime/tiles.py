@@ -20,8 +20,9 @@ _LEAST_CALL = 4096  # Points that a stage should get at once.
 _SHARES = 12  # Tiles for each thread, when they are balanced.
 _FEWEST_FOLDED, _FEWEST_FOLDED_POINTS = 12, 2 * 10**7
 _FLOPS_PER_BYTE = 3.5  # Beyond this, a core is the limit and not its memory.
+_LONGEST_BLOCK = 3 * 10**10  # Operations for each thread, or a little under a second.
 _DEPTHS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
-_WORST_TRAFFIC = 0.6  # The share of a plain sweep's traffic above which tiling in time is futile.
+_WORST_TRAFFIC = 0.65  # The share of a plain sweep's traffic above which tiling in time is futile.
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,9 @@ class CacheModel:
             plain.insert(0, replace(plain[0], streaming=1))
         if not self.plan or self._bytes * math.prod(self.extents) <= self.threads * level2:
             return plain
-        near = self._filling(level2 * 9 // 10)
-        far = [*self._long_strips(), *self._filling(min(level3 // self.threads // 2, 8 << 20))]
+        share = min(level3 // self.threads // 2, 8 << 20)
+        near = [*self._nested(level2 * 9 // 10, share), *self._filling(level2 * 9 // 10)]
+        far = [*self._long_strips(), *self._filling(share)]
         far = [schedule for schedule in far if schedule not in near]
         if self._traffic > level3 // 2 and not _is_arithmetic_bound(self.kernel, self.scalars):
             return [*near, *far[:1], plain[0], *far[1:], *plain[1:]]
@@ -111,6 +113,25 @@ class CacheModel:
         traffic, best = min(found, key=lambda pair: pair[0], default=(1, Schedule()))
         return [best] if traffic <= _WORST_TRAFFIC else []
 
+    def _nested(self, inner: int, outer: int) -> list[Schedule]:
+        """One step of a tile fits in `inner` bytes, and the window of all its steps in `outer`."""
+        assert self.plan
+        if len(self.extents) < 3:
+            return []
+        (ahead, aside), row = self.plan.slopes, self._bytes * self.extents[2]
+        strips = range(self.plan.least_strip, 33)
+        tiles = [(strip, inner // row // (strip + 2 * ahead) - 2 * aside) for strip in strips]
+        tiles = [(s, min(b, _pieces(self.extents[1], self.threads))) for s, b in tiles if b > 0]
+        # What a tile meets at its side comes from further away, and in shorter runs.
+        strip, band = min(tiles, key=lambda t: ahead / t[0] + 5 * aside / t[1], default=(1, 1))
+        depths = [
+            depth
+            for depth in _DEPTHS[:-1]
+            if ((depth + 2) * ahead + strip) * (band + (2 + depth // 2) * aside) * row <= outer
+        ]
+        pays = tiles and len(depths) > 2 and ahead / strip + aside / band <= _WORST_TRAFFIC
+        return [self._wavefront(depths[-1], strip, band)] if pays else []
+
     def _long_strips(self) -> list[Schedule]:
         """Each step streams through the level-2 cache, and finds its inputs in level 3."""
         assert self.plan
@@ -124,12 +145,21 @@ class CacheModel:
     def _wavefront(self, depth: int, strip: int, band: int) -> Schedule:
         """With enough strips to fill the pipeline, and as many bands for each thread."""
         assert self.plan
+        depth = min(depth, self._deepest)
         width, unit = self._width(depth), self.plan.unit
         bands = _pieces(width, max(band, unit))
         if bands > self.threads // 2:
             bands = _pieces(bands, self.threads) * self.threads
         strip = max(1, min(strip, self.extents[0] // (4 * self.threads)))
         return Schedule(depth, strip, _pieces(_pieces(width, bands), unit) * unit, prefetching=1)
+
+    @cached_property
+    def _deepest(self) -> int:
+        """Ctrl-C has to wait for the end of a block of steps."""
+        step = max(
+            integer(s.points, self.scalars) * (s.flops + s.bytes) for s in self.kernel.sections
+        )
+        return max(_LONGEST_BLOCK * self.threads // max(step, 1), 4)
 
     def _width(self, depth: int) -> int:
         assert self.plan

@@ -41,8 +41,8 @@ class Tuner:
     def _ratio(self, schedule: Schedule) -> float:
         return median(self.costs[schedule]) / median(self.costs[self.best])
 
-    def trial(self) -> Schedule | None:
-        """What the next piece should try, if it is not to take the best."""
+    def trial(self, steps: float = math.inf) -> Schedule | None:
+        """What the next piece should try within so many steps, if it is not to take the best."""
         if self._in_a_row >= _TRIALS_IN_A_ROW:
             return None
         best, *rivals = self.costs
@@ -56,7 +56,8 @@ class Tuner:
             near_misses.sort(key=self._ratio)
         untried = [one for one in new if one not in self.costs][: _MOST_SCHEDULES - len(self.costs)]
         later = [*untried, *near_misses] if self._pieces % 8 else [*near_misses, *untried]
-        return next(iter([*sorted(winners, key=self._ratio), *later]), None)
+        wanted = [*sorted(winners, key=self._ratio), *later]
+        return next((one for one in wanted if self.model.round_of(one) <= steps), None)
 
     def record(self, schedule: Schedule, seconds_per_step: float) -> None:
         self._pieces += 1

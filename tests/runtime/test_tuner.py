@@ -5,7 +5,7 @@ import pytest
 from helpers import noise, unit_grid
 
 from stencilgen import Eq, Operator, SparseTimeFunction, TimeFunction
-from stencilgen.runtime import execution, knobs, tiles
+from stencilgen.runtime import execution, knobs, pieces, tiles
 from stencilgen.runtime.tiles import Schedule
 from stencilgen.runtime.tuner import Tuner
 
@@ -16,6 +16,9 @@ class Model:
     def candidates(self):
         return [Schedule(2), Schedule(0), Schedule(4)]
 
+    def round_of(self, schedule):
+        return max(schedule.depth, 1)
+
     def neighbours(self, schedule):
         return [replace(schedule, depth=max(schedule.depth + k, 0)) for k in (-1, 1)]
 
@@ -25,10 +28,10 @@ def file(tmp_path):
     return tmp_path / "tuned.json"
 
 
-def tuned(file, seconds, pieces=300):
+def tuned(file, seconds, count=300):
     """The tuner after a run in which `seconds(schedule, piece)` are the timings, and its trials."""
     tuner, trials = Tuner(Model(), file), []
-    for piece in range(pieces):
+    for piece in range(count):
         trials.append(tuner.trial())
         schedule = trials[-1] or tuner.best
         tuner.record(schedule, seconds(schedule, piece))
@@ -38,6 +41,17 @@ def tuned(file, seconds, pieces=300):
 
 def best_at_six(schedule, _):
     return 1 + abs(schedule.depth - 6) / 4 + schedule.prefetching / 4
+
+
+def test_a_trial_must_fit_in_the_steps_that_are_left(file):
+    tuner = Tuner(Model(), file)
+    for schedule in (Schedule(2), Schedule(2), Schedule(0)):
+        tuner.record(schedule, 1.0)
+    assert [tuner.trial(steps) for steps in (4, 3, 1)] == [
+        Schedule(4),
+        Schedule(2, prefetching=1),
+        None,
+    ]
 
 
 def test_it_finds_the_fastest_and_then_stops_trying(file):
@@ -102,8 +116,9 @@ def test_a_tuned_run_equals_an_untuned_one_bit_for_bit(monkeypatch):
 
     monkeypatch.setattr(tiles, "cache_bytes", {2: 256 << 10, 3: 256 << 10}.get)
     monkeypatch.setattr(knobs, "_LONG_RUN", 0)
-    for name in ("_SHORT_RUN", "_PIECE_SECONDS", "_TRIAL_SECONDS"):
-        monkeypatch.setattr(execution, name, 0)
+    monkeypatch.setattr(execution, "_SHORT_RUN", 0)
+    for name in ("_PIECE_SECONDS", "_TRIAL_SECONDS"):
+        monkeypatch.setattr(pieces, name, 0)
     tried, record = set(), Tuner.record
 
     def noting(tuner, schedule, *timing):
