@@ -20,9 +20,10 @@ from stencilgen.settings import log
 FOLDER = Path(__file__).parent
 
 # Not -ffast-math: linking with it makes the whole process flush denormals. The passes place the
-# multiply-adds, so that a vector loop and its remainder give the same bits.
+# multiply-adds, so that a vector loop and its remainder give the same bits. gcc 12 can rewrite
+# a mirrored index as an offset from null, and then drop the whole stage as one that must crash.
 GCC_FLAGS = (
-    "-fPIC", "-pipe", "-ffp-contract=off",
+    "-fPIC", "-pipe", "-ffp-contract=off", "-fno-delete-null-pointer-checks",
     "-fno-math-errno", "-fno-trapping-math", "-fno-signed-zeros",
 )  # fmt: skip
 

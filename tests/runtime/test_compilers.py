@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 from processes import wrapped_compiler
 
-from stencilgen import CompilationError, Eq, Function, Grid, Operator
+from stencilgen import CompilationError, Dirichlet, Eq, Function, Grid, Operator, TimeFunction, sin
 
 
 @pytest.fixture
@@ -55,3 +56,16 @@ def test_a_compiler_without_openmp_gives_a_warning_and_the_right_result(f, tmp_p
     increment(f, compiler=wrapped_compiler(tmp_path / "cc", refusing), language="openmp")
     assert (f.data == 1).all()
     assert "lacks -fopenmp" in caplog.text
+
+
+def test_gcc_does_not_drop_a_stage_that_reads_a_mirror_image():
+    grid = Grid(shape=(7, 7, 6))
+    z = grid.dimensions[-1]
+    wall = Dirichlet(sin(grid.coordinates[0]) + grid.time)
+    results = []
+    for options in ({"language": "numpy"}, {"language": "openmp", "compiler": "gcc -O1"}):
+        u = TimeFunction(name="u", grid=grid, space_order=2, staggered=z, bc={z: wall})
+        u.data[:] = 1
+        Operator(Eq(u.forward, u.dz2.dzl / 100), **options).apply(time_M=0, dt=0.5)
+        results.append(u.data_with_halo)
+    np.testing.assert_allclose(*results, atol=1e-5)
