@@ -24,6 +24,7 @@ _KNOBS = {
     "streaming": [0, 1],
     "prefetching": [0, 1],
     "balancing": [0, 1],
+    "folding": [0, 1, 1],
 }
 
 
@@ -54,6 +55,9 @@ class TimeLoop:
             self.equations.insert(position, getattr(self, name)(pick(self.waves)))
         values = np.random.default_rng([seed, variant])
         self.start = [(f, values.uniform(0.5, 1, f.data.shape)) for f in self.fields]
+        for field, start in self.start:
+            if field.ring and variant % 2:  # Only levels that are alike at their edges can fold.
+                start[1:] = start[0]
 
     def operator(self, **options):
         with warnings.catch_warnings():
@@ -80,7 +84,7 @@ class TimeLoop:
             field.data_with_halo[...] = 0
             field.data[...] = values
         op.apply(**arguments)
-        return {field.name: np.array(field.data) for field, _ in self.start}
+        return {field.name: np.array(field.data_with_halo) for field, _ in self.start}
 
     # The parts that features are made of
 

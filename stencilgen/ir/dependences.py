@@ -1,16 +1,17 @@
 """When two accesses can meet in memory, and what that asks of the order of a sweep."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 
-from stencilgen.ir.expr import Expr, Symbol
+from stencilgen.ir.algebra import apply
+from stencilgen.ir.expr import Expr, Number, Op, Symbol
 from stencilgen.ir.nodes import Order, Sweep
 from stencilgen.ir.regions import Region, reads, writes
 
 Distances = dict[Expr, tuple[int, int]]
 
 
-def distances(written: Region, other: Region, varying: set[Symbol]) -> Distances | None:
+def distances(written: Region, other: Region, varying: Set[Expr]) -> Distances | None:
     """How far ahead of its own point `other` can touch what is written, or None if never.
 
     A distance d means that the point p touches what the point p + d writes. Along an axis
@@ -53,7 +54,14 @@ def order_axes(sweep: Sweep) -> Sweep:
 
     An axis that is read on both sides, or at an unknown distance, runs forward.
     """
-    dependences = [found for _, found in between(sweep, reads(sweep) + writes(sweep))]
+    sampled, used = _sampled(sweep), reads(sweep) + writes(sweep)
+    varying = varying_in(sweep) | sampled.keys()
+    meetings = (distances(written, other, varying) for written in writes(sweep) for other in used)
+    dependences = [
+        found | {index: (0, 0) for base, index in sampled.items() if found.get(base) == (0, 0)}
+        for found in meetings
+        if found is not None
+    ]
     undecided = dependences  # Those that no outer axis has put in order yet.
     axes = []
     for axis in sweep.axes:
@@ -71,6 +79,16 @@ def order_axes(sweep: Sweep) -> Sweep:
             if axis.index not in found or found[axis.index][0] <= 0 <= found[axis.index][1]
         ]
     return replace(sweep, axes=tuple(axes))
+
+
+def _sampled(sweep: Sweep) -> dict[Expr, Expr]:
+    """`x // n` for each `x` that the guard holds to multiples of n: no two points share it."""
+    guard, found = sweep.guard, {}
+    for test in guard.args if isinstance(guard, Op) and guard.name == "and" else [guard]:
+        match test:
+            case Op("==", (Op("mod", (Symbol() as index, Number(n))), Number(0))) if n > 0:
+                found[apply("floordiv", index, int(n))] = index
+    return {base: index for base, index in found.items() if index in varying_in(sweep)}
 
 
 def pointwise(first: Sweep, second: Sweep) -> bool:

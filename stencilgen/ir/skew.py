@@ -10,8 +10,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from stencilgen.ir.algebra import add, distance, is_linear, substitute, subtract
-from stencilgen.ir.expr import Array, Expr, Symbol
+from stencilgen.ir.algebra import add, distance, is_linear, substitute
+from stencilgen.ir.expr import Array, Symbol
 from stencilgen.ir.nodes import Axis, Iteration, Order, Sweep
 from stencilgen.ir.regions import Region, Span, hulls, reads, writes
 from stencilgen.ir.traversal import arrays_written, find
@@ -31,18 +31,6 @@ class Skew:
     slope: int
     lags: tuple[int, ...]
     ranges: tuple[Axis, ...]
-
-
-@dataclass(frozen=True)
-class _Place:
-    """The axis of an array that runs along the skewed one, and its index at position 0."""
-
-    axis: int
-    start: Expr
-
-    def positions(self, region: Region) -> Span:
-        span = region.spans[self.axis]
-        return Span(subtract(span.base or add(0), self.start), span.low, span.high)
 
 
 @dataclass(frozen=True)
@@ -69,17 +57,18 @@ def skew_along(
         for sweep in sweeps
     ]
     places = {
-        region.array: place
+        region.array: position
         for own in reversed(regions)
         for region, _ in own
-        for place in _places(region, index)
+        for position, span in enumerate(region.spans)
+        if span.base is index
     }
     ranges = tuple(_range(sweep, index, places) for sweep in sweeps)
     touches: dict[Array, list[_Touch]] = defaultdict(list)
     for stage, own in enumerate(regions):
         for region, written in own:
             place = places.get(region.array)
-            reach = None if place is None else _reach(place.positions(region), ranges[stage])
+            reach = None if place is None else _reach(region.spans[place], ranges[stage])
             touches[region.array].append(_Touch(stage, region, written, reach))
     gaps: dict[tuple[int, int, int], int] = {}
     for earlier, later, steps in _meetings(touches, loop, folded):
@@ -96,23 +85,14 @@ def _changing(sweep: Sweep, written: bool, arrays: set[Array]) -> list[Region]:
     return hulls([r for r in (writes if written else reads)(sweep) if r.array in arrays], sweep)
 
 
-def _places(region: Region, index: Symbol) -> Iterator[_Place]:
-    """A field on a subdomain need not start where the grid does."""
-    for axis, span in enumerate(region.spans):
-        base = span.base or add(0)
-        start = substitute(base, {index: add(0)})
-        if start.is_uniform and distance(add(index, start), base) == 0:
-            yield _Place(axis, start)
-
-
-def _range(sweep: Sweep, index: Symbol, places: dict[Array, _Place]) -> Axis:
+def _range(sweep: Sweep, index: Symbol, places: dict[Array, int]) -> Axis:
     if axis := next((axis for axis in sweep.axes if axis.index is index), None):
         if axis.order is not Order.FREE and not _runs_in_pieces(sweep, axis):
             raise Obstacle(f"`{sweep.label}` is a recurrence or a sum along `{index.name}`")
         return axis
     for region in (*writes(sweep), *reads(sweep)):
         if region.array in places:
-            span = places[region.array].positions(region)
+            span = region.spans[places[region.array]]
             if (position := add(span.base or 0, span.low)).is_uniform:
                 return Axis(index, position, position)
     raise Obstacle(f"`{sweep.label}` has no place along `{index.name}`")
@@ -121,15 +101,15 @@ def _range(sweep: Sweep, index: Symbol, places: dict[Array, _Place]) -> Axis:
 def _runs_in_pieces(sweep: Sweep, axis: Axis) -> bool:
     """A forward recurrence does. A sum would be rounded at the end of each piece."""
     alone = all(other is axis or other.order is Order.FREE for other in sweep.axes)
-    moves = all(any(_places(region, axis.index)) for region in writes(sweep))
+    moves = all(any(span.base is axis.index for span in r.spans) for r in writes(sweep))
     return axis.order is Order.FORWARD and alone and moves and not sweep.points
 
 
 def _reach(span: Span, axis: Axis) -> tuple[int, int] | None:
-    base, found = span.base or add(0), []
-    if (gap := distance(axis.index, base)) is not None:
-        return gap + span.low, gap + span.high
+    if span.base is axis.index:
+        return span.low, span.high
     # A mirror image, or a fixed index, is near if the stage is only a few points thick.
+    base, found = span.base or add(0), []
     for end in (axis.first, axis.last):
         gap = distance(end, substitute(base, {axis.index: end}))
         if gap is None or not is_linear(base, axis.index):

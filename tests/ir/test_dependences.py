@@ -19,7 +19,7 @@ from trees import (
     y,
 )
 
-from stencilgen.ir.algebra import add, mul
+from stencilgen.ir.algebra import add, apply, compare, mul
 from stencilgen.ir.dependences import distances, order_axes
 from stencilgen.ir.expr import INT
 from stencilgen.ir.nodes import Order
@@ -82,3 +82,10 @@ def test_a_recurrence_in_any_direction_sees_new_values(i, j):
     expected = [[recursion(p, q) for q in range(10)] for p in range(10)]
     np.testing.assert_array_equal(interpreted(kernel_of(ordered), data)[plane], expected)
     assert [side.order is Order.FREE for side in ordered.axes] == [i == 0, j == 0]
+
+
+@pytest.mark.parametrize(("factor", "order"), [(2, Order.FREE), (3, Order.FORWARD)])
+def test_a_subsampled_axis_is_free_if_the_guard_keeps_one_point_for_each_element(factor, order):
+    sample = assign(at(a, apply("floordiv", x, 2)), at(f, x), "add")
+    guard = compare("==", apply("mod", x, factor), 0)
+    assert order_axes(sweep(sample, guard=guard)).axes[0].order is order

@@ -1,7 +1,7 @@
 import pytest
 from trees import assign, at, axis, fields, integer, loop, stencil, sweep, time, x, y
 
-from stencilgen.ir.algebra import add, apply, negative, subtract
+from stencilgen.ir.algebra import add, apply, negative
 from stencilgen.ir.expr import INT, Parameter
 from stencilgen.ir.nodes import Order
 from stencilgen.ir.skew import Obstacle, skew_along
@@ -67,7 +67,7 @@ def test_a_thin_mirror_reaches_only_as_far_as_its_images():
 
 
 def test_a_field_may_start_anywhere_along_the_axis():
-    place = subtract(x, size)
+    place = add(x, -80)
     local = sweep(assign(at(v, later, place), stencil(at(v, time, place), {-2: 1, 2: 1})))
     assert skew(local) == (2, (0,))
 

@@ -167,6 +167,20 @@ def test_an_index_from_data_is_checked_at_every_call():
             op.apply()
 
 
+def test_values_that_are_on_a_device_come_back_first():
+    f = Function(name="f", grid=unit_grid(4))
+    op = Operator(Eq(f, f + 1), language="openmp")
+    op.apply()
+
+    class Twin:
+        def yield_to_host(self, writing):
+            f.storage.twin, f.storage.domain[:] = None, 10
+
+    f.storage.twin = Twin()
+    op.apply()
+    assert (f.data == 11).all()
+
+
 def test_a_wrong_vector_is_refused_as_in_a_first_call():
     v = VectorFunction(name="v", grid=unit_grid(4, 4))
     op = Operator(Eq(v[0], 1), language="openmp")

@@ -26,7 +26,7 @@ def check(program, schedules, tiled=True):
 @pytest.mark.parametrize(
     ("seed", "rank", "walls", "features"),
     [
-        (1, 2, False, "inject interpolate snapshot spectrum"),
+        (1, 2, False, "inject interpolate snapshot spectrum coarse"),
         (2, 3, False, "inject interpolate image condition"),
         (3, 2, True, "box helper interpolate"),
         (4, 3, True, "inject probe"),
@@ -41,7 +41,7 @@ def test_a_loop_that_is_tiled_in_time(seed, rank, walls, features):
 
 
 def test_a_loop_that_is_not():
-    features = ["reduction", "feedback", "recurrence", "coarse", "wavelet"]
+    features = ["reduction", "feedback", "recurrence", "wavelet"]
     check(TimeLoop(8, 0, features, 2, "periodic"), 10, tiled=False)
 
 
