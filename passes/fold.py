@@ -9,11 +9,10 @@ its own slot. How many fold is up to the runtime, which must first look at the h
 
 from dataclasses import replace
 
-from stencilgen.ir.algebra import add
 from stencilgen.ir.expr import Access, Array, Parameter
-from stencilgen.ir.kernel import Box, Fold, FoldedRing, Kernel
+from stencilgen.ir.kernel import Fold, FoldedRing, Kernel
 from stencilgen.ir.nodes import Expression, Iteration, Order, Sweep
-from stencilgen.ir.regions import Region, reads, regions_read, writes
+from stencilgen.ir.regions import Region, box_of, reads, regions_read, writes
 from stencilgen.ir.traversal import arrays_in, find
 
 
@@ -59,8 +58,8 @@ def _folded(array: Array, loop: Iteration) -> FoldedRing | None:
         or next(s for s in find(Expression, writer.body) if _writes(s, array)).update
     ):
         return None
-    written, read = ({_box(space(r), sweep): 0 for r, sweep in own} for own in (stores, loads))
-    return FoldedRing(array, lead, _box(space(target), writer), tuple(written), tuple(read))
+    written, read = ({box_of(space(r), sweep): 0 for r, sweep in own} for own in (stores, loads))
+    return FoldedRing(array, lead, box_of(space(target), writer), tuple(written), tuple(read))
 
 
 def _fills_box(sweep: Sweep, target: Region) -> bool:
@@ -88,13 +87,3 @@ def _around(sweeps: list[Sweep], writer: Sweep, array: Array) -> tuple[list[Regi
         )
     )
     return before, after
-
-
-def _box(region: Region, sweep: Sweep) -> Box:
-    axes = {axis.index: axis for axis in sweep.axes}
-    return tuple(
-        (add(axes[span.base].first, span.low), add(axes[span.base].last, span.high))
-        if span.base in axes
-        else None
-        for span in region.spans
-    )

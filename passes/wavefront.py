@@ -64,10 +64,10 @@ def tile_time(kernel: Kernel, target: Target) -> Kernel:
             return (loop,)
         plans.append(plan)
         tasks = _Pipeline(loop, plan, skews, kernel.threads if target.threaded else None).tasks()
-        return (
-            Conditional(compare(">", plan.depth, 0), tasks),
-            Conditional(compare("==", plan.depth, 0), (loop,)),
-        )
+        premises = (premise for skew in skews for premise in skew.premises)
+        is_tiled = all_of([compare(">", plan.depth, 0), *premises])
+        assert is_tiled is not None
+        return Conditional(is_tiled, tasks), Conditional(apply("not", is_tiled), (loop,))
 
     kernel = map_nodes(kernel, Iteration, tiled)
     return replace(kernel, wavefronts=tuple(plans), obstacles=tuple(obstacles))
@@ -190,14 +190,15 @@ class _Pipeline:
         starts = [position for position, node in enumerate(body) if isinstance(node, Sweep)]
         for stage, (start, end) in enumerate(zip(starts, [*starts[1:], len(body)], strict=True)):
             (sweep,), parts = find(Sweep, [body[start]]), {}
-            for skew, cut, size in zip(self.skews, self.cuts, self.sizes, strict=True):
-                whole, corner = skew.ranges[stage], add(cut, -skew.lags[stage])
+            for skew, edge, size in zip(self.skews, self.cuts, self.sizes, strict=True):
+                whole, corner = skew.ranges[stage], add(edge, -skew.lags[stage])
                 first, last = (Symbol(f"{skew.index.name}_{end}0") for end in ("from", "to"))
                 yield Expression(first, apply("max", whole.first, corner))
                 yield Expression(last, apply("min", whole.last, add(corner, size, -1)))
                 parts[skew.index] = replace(whole, first=first, last=last)
             outer, inner = sweep.guards
-            axes = tuple(parts.get(axis.index, axis) for axis in sweep.axes)
+            cut = {s.index: parts[s.index] for s in self.skews if stage not in s.uncut}
+            axes = tuple(cut.get(axis.index, axis) for axis in sweep.axes)
             # A packed loop reads a vector even from an empty row, whose bounds nobody has checked.
             tests = [compare("<=", axis.first, axis.last) for axis in (*parts.values(), *axes)]
             piece = replace(sweep, axes=axes, guard=inner)

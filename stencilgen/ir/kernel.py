@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from stencilgen.ir.expr import DOUBLE, Array, Expr, Opaque, Parameter
-from stencilgen.ir.nodes import Axis, Body, Callable
+from stencilgen.ir.nodes import Axis, Body, Box, Callable
 
 # A status. Zero is success, and a positive one is a failed `checked` index. Below this one are
 # the device's own errors.
@@ -60,9 +60,6 @@ class Wavefront:
     unit: int  # `band` should be a multiple of this.
     bytes: int  # Of all that the steps touch, for each point.
     least_strip: int = 1  # Below this, a stage spends much of its time on the rim of its scratch.
-
-
-Box = tuple[tuple[Expr, Expr] | None, ...]  # The first and last index along each axis, if known.
 
 
 @dataclass(frozen=True)

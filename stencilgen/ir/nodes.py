@@ -15,6 +15,7 @@ class Node:
 
 
 Body = tuple[Node, ...]
+Box = tuple[tuple[Expr, Expr] | None, ...]  # The first and last index along each axis, if known.
 
 
 @dataclass(frozen=True)

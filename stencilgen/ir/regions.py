@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from stencilgen.ir.algebra import add, shift, split_offset
 from stencilgen.ir.expr import Access, Array, Expr, Stencil, Symbol, walk
-from stencilgen.ir.nodes import Expression, Sweep
+from stencilgen.ir.nodes import Axis, Box, Expression, Sweep
 from stencilgen.ir.traversal import find
 
 Reach = dict[Symbol, tuple[int, int]]
@@ -116,6 +116,17 @@ def hulls(regions: list[Region], sweep: Sweep) -> list[Region]:
         spans = (Span(a.base, min(a.low, b.low), max(a.high, b.high)) for a, b in pairs)
         found[key] = Region(region.array, tuple(spans))
     return list(found.values())
+
+
+def box_of(region: Region, sweep: Sweep) -> Box:
+    """What a whole sweep touches, along the axes that it simply runs over."""
+    axes: dict[Expr | None, Axis] = {axis.index: axis for axis in sweep.axes}
+    return tuple(
+        (add(axes[span.base].first, span.low), add(axes[span.base].last, span.high))
+        if span.base in axes
+        else None
+        for span in region.spans
+    )
 
 
 def footprint(sweeps: list[Sweep], rank: int) -> int:

@@ -10,10 +10,18 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from stencilgen.ir.algebra import add, distance, is_linear, substitute
-from stencilgen.ir.expr import Array, Symbol
+from stencilgen.ir.algebra import (
+    add,
+    compare,
+    distance,
+    is_linear,
+    split_offset,
+    substitute,
+    subtract,
+)
+from stencilgen.ir.expr import Array, Expr, Symbol
 from stencilgen.ir.nodes import Axis, Iteration, Order, Sweep
-from stencilgen.ir.regions import Region, Span, hulls, reads, writes
+from stencilgen.ir.regions import Region, Span, box_of, hulls, reads, writes
 from stencilgen.ir.traversal import arrays_written, find
 
 _STEEPEST = 64
@@ -25,12 +33,18 @@ class Obstacle(Exception):
 
 @dataclass(frozen=True)
 class Skew:
-    """`ranges` are the positions of each stage. One without the axis stands where it acts."""
+    """`ranges` are the positions of each stage. One without the axis stands where it acts.
+
+    So do the `uncut` ones, each of which mirrors a few points. All this holds only if the
+    `premises` do.
+    """
 
     index: Symbol
     slope: int
     lags: tuple[int, ...]
     ranges: tuple[Axis, ...]
+    uncut: frozenset[int]
+    premises: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
@@ -63,22 +77,39 @@ def skew_along(
         for position, span in enumerate(region.spans)
         if span.base is index
     }
-    ranges = tuple(_range(sweep, index, places) for sweep in sweeps)
+    spreads = [_range(sweep, index, places) for sweep in sweeps]
+    uncut = frozenset(s for s, axis in enumerate(spreads) if _is_mirror(sweeps[s], axis))
+    ranges = tuple(
+        Axis(index, axis.first, axis.first) if stage in uncut else axis
+        for stage, axis in enumerate(spreads)
+    )
     touches: dict[Array, list[_Touch]] = defaultdict(list)
     for stage, own in enumerate(regions):
         for region, written in own:
-            place = places.get(region.array)
-            reach = None if place is None else _reach(region.spans[place], ranges[stage])
+            place, reach = places.get(region.array), None
+            if place is not None:
+                reach = _reach(region.spans[place], spreads[stage], stage in uncut)
             touches[region.array].append(_Touch(stage, region, written, reach))
     gaps: dict[tuple[int, int, int], int] = {}
+    least: dict[Expr, int] = {}
     for earlier, later, steps in _meetings(touches, loop, folded):
-        gap = -(-_gap(earlier, later, sweeps, ranges) // unit)
-        key = (earlier.stage, later.stage, steps)
-        gaps[key] = max(gaps.get(key, gap), gap)
+        if _apart(earlier, later, sweeps):
+            continue
+        if earlier.stage in uncut:
+            gap = _gap_after_mirror(earlier, later, sweeps, ranges, uncut, least)
+        else:
+            gap = _gap(earlier, later, sweeps, ranges)
+            if later.stage in uncut and not sweeps[earlier.stage].points:
+                gap = _gap_before_mirror(gap, ranges[earlier.stage], ranges[later.stage], least)
+        if gap is not None:
+            key, units = (earlier.stage, later.stage, steps), -(-gap // unit)
+            gaps[key] = max(gaps.get(key, units), units)
     slope = bisect_left(range(_STEEPEST), True, key=lambda s: bool(_lags(gaps, s, len(sweeps))))
     if not (lags := _lags(gaps, slope, len(sweeps))):
         raise Obstacle(f"a step reaches over more than {_STEEPEST} points along `{index.name}`")
-    return Skew(index, slope * unit, tuple(lag * unit for lag in lags), ranges)
+    trailing = tuple(lag * unit for lag in lags)
+    premises = tuple(compare(">=", value, bound) for value, bound in least.items())
+    return Skew(index, slope * unit, trailing, ranges, uncut, premises)
 
 
 def _changing(sweep: Sweep, written: bool, arrays: set[Array]) -> list[Region]:
@@ -105,13 +136,20 @@ def _runs_in_pieces(sweep: Sweep, axis: Axis) -> bool:
     return axis.order is Order.FORWARD and alone and moves and not sweep.points
 
 
-def _reach(span: Span, axis: Axis) -> tuple[int, int] | None:
-    if span.base is axis.index:
+def _is_mirror(sweep: Sweep, axis: Axis) -> bool:
+    """Whether a sweep fills the halo at one end of the axis."""
+    bases = (span.base for region in reads(sweep) for span in region.spans if span.base)
+    reflects = any(base is not axis.index and axis.index in base.symbols for base in bases)
+    return sweep.fills_halo and reflects and distance(axis.first, axis.last) is not None
+
+
+def _reach(span: Span, axis: Axis, from_first: bool) -> tuple[int, int] | None:
+    if span.base is axis.index and not from_first:
         return span.low, span.high
     # A mirror image, or a fixed index, is near if the stage is only a few points thick.
     base, found = span.base or add(0), []
     for end in (axis.first, axis.last):
-        gap = distance(end, substitute(base, {axis.index: end}))
+        gap = distance(axis.first if from_first else end, substitute(base, {axis.index: end}))
         if gap is None or not is_linear(base, axis.index):
             return None
         found.append(gap)
@@ -152,6 +190,58 @@ def _gap(earlier: _Touch, later: _Touch, sweeps: list[Sweep], ranges: tuple[Axis
     raise Obstacle(
         f"`{sweeps[unknown.stage].label}` uses `{unknown.region.array.name}` at no fixed distance "
         f"along `{axis.index.name}`, as a sum, a periodic axis or a computed index does"
+    )
+
+
+def _gap_after_mirror(
+    earlier: _Touch,
+    later: _Touch,
+    sweeps: list[Sweep],
+    ranges: tuple[Axis, ...],
+    uncut: frozenset[int],
+    least: dict[Expr, int],
+) -> int | None:
+    """A wall's place gives a closer limit, or None if the two never meet.
+
+    That may take a value to be at `least` so large.
+    """
+    gap = _gap(earlier, later, sweeps, ranges)
+    wall, start = ranges[earlier.stage].first, ranges[later.stage].first
+    if (known := distance(start, wall)) is not None:
+        return min(gap, known)
+    (own_base, own_offset), (base, offset) = split_offset(wall), split_offset(start)
+    if not (earlier.reach and later.reach) or sweeps[later.stage].points or (base and own_base):
+        return gap
+    if later.stage in uncut and (size := base or own_base):  # The opposite wall.
+        width = sum(map(abs, (own_offset, offset, *earlier.reach, *later.reach)))
+        least[size] = max(least.get(size, 0), width + 1)
+        return None
+    if base:
+        least.setdefault(base, 0)
+        return min(gap, own_offset - offset)
+    return gap
+
+
+def _gap_before_mirror(gap: int, earlier: Axis, wall: Axis, least: dict[Expr, int]) -> int:
+    """A stage that stays inside the grid ends before the far wall."""
+    if (known := distance(wall.first, earlier.last)) is not None:
+        return min(gap, known)
+    (size, wall_offset), (base, offset) = split_offset(wall.first), split_offset(earlier.last)
+    if not size:
+        return gap
+    room = subtract(size, base or add(0))
+    least[room] = max(least.get(room, 0), 1)
+    return min(gap, offset - wall_offset - 1)
+
+
+def _apart(one: _Touch, other: _Touch, sweeps: list[Sweep]) -> bool:
+    """Whether two accesses lie on either side of an edge, as a halo and the domain do."""
+    ends = (box_of(touch.region, sweeps[touch.stage]) for touch in (one, other))
+    return any(
+        (distance(last, first) or 0) > 0
+        for position, (a, b) in enumerate(zip(*ends, strict=True))
+        if a and b and not one.region.array.slot_count(position)
+        for last, first in ((a[1], b[0]), (b[1], a[0]))
     )
 
 

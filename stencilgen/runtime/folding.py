@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from stencilgen.ir.evaluation import Memory, Scalars, integer
 from stencilgen.ir.expr import Array
-from stencilgen.ir.kernel import Box, Fold, FoldedRing
+from stencilgen.ir.kernel import Fold, FoldedRing
+from stencilgen.ir.nodes import Box
 
 Limits = list[tuple[int, int]]
 

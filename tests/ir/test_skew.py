@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from trees import assign, at, axis, fields, integer, loop, stencil, sweep, time, x, y
 
@@ -81,6 +83,10 @@ def reading(index):
     return sweep(assign(at(u, later, x), at(u, time, index)))
 
 
+def test_accesses_on_either_side_of_an_edge_never_meet():
+    assert skew(step(u, u), reading(add(x, 100))) == (1, (0, 0))
+
+
 def ordered(statement, order):
     return sweep(statement, axes=[axis(x, order=order)])
 
@@ -91,7 +97,7 @@ def ordered(statement, order):
         (reading(apply("mod", add(x, 1), size)), "no fixed distance"),
         (reading(at(*fields("table", dtype=INT), x)), "no fixed distance"),
         (reading(add(x, size)), "no fixed distance"),
-        (reading(add(x, 100)), "more than 64 points"),
+        (replace(reading(add(x, 100)), axes=(axis(x, -100, size),)), "more than 64 points"),
         (ordered(assign(at(f, x), at(f, add(x, 1))), Order.BACKWARD), "a recurrence or a sum"),
         (ordered(assign(at(f, time), at(u, time, x), "add"), Order.FORWARD), "or a sum"),
         (sweep(assign(at(f, y), at(g, y)), axes=[axis(y)]), "no place"),

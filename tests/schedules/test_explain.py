@@ -117,3 +117,11 @@ def test_a_sum_along_rows_is_never_cut():
     v = TimeFunction(name="v", grid=grid, space_order=2)
     sums = Function(name="sums", dimensions=(grid.time_dim, grid.dimensions[0]), shape=(9, 4))
     assert "a sum along `y`" in said([heat(v), Inc(sums, v)], language="numpy")
+
+
+@pytest.mark.parametrize("order", [2, 8])
+@pytest.mark.parametrize("wall", [Dirichlet(1), Neumann(0), Robin(1, 1, 0)], ids=repr)
+def test_declared_boundaries_do_not_steepen_a_wavefront(wall, order):
+    u = TimeFunction(name="u", grid=Grid(shape=(20, 20, 20)), space_order=order, bc=wall)
+    op = Operator(Eq(u.forward, u + u.laplace), language="numpy")
+    assert f"back by {order // 2} and {order // 2} points" in " ".join(op.explain().split())
