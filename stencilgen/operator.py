@@ -158,7 +158,8 @@ class Operator(checks.Unpicklable, Inventory):
         """Run. Keywords give bounds, spacings, Constants, fields and arrays by their names."""
         if (summary := self._repeats.make(overrides)) is None:
             return self._logged(self._run(overrides))
-        return summary if summary.total.time < _WORTH_LOGGING else self._logged(summary)
+        is_quiet = summary.total.time < _WORTH_LOGGING and not logs(PERF)
+        return summary if is_quiet else self._logged(summary)
 
     __call__ = apply
 

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections import Counter
+import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +20,8 @@ from stencilgen.runtime.pieces import TimeLoop
 from stencilgen.runtime.tuner import Tuner
 
 _SHORT_RUN = 10**9  # Operations, for which one call into C cannot keep Ctrl-C waiting.
-_WORTH_A_BUILD = 15 * 10**9  # Operations for each thread, or about half a second.
+# What repays a second build: one run's operations for each thread, or the seconds of all so far.
+_WORTH_A_BUILD, _SECONDS_WORTH_A_BUILD = 25 * 10**9, 5
 
 _threads_started_in: set[int] = set()
 
@@ -55,7 +57,7 @@ class Executable:
         self._context_type = type("Context", (ctypes.Structure,), {"_fields_": fields})
         self._functions = self._functions_of(library)
         self.entry = self._functions[kernel.entry.name]
-        self._work: Counter[tuple[int, ...]] = Counter()  # For each thread so far, by the strides.
+        self._seconds: dict[tuple[int, ...], float] = defaultdict(float)  # By the strides.
         self._specialised: dict[tuple[int, ...], dict[str, Any]] = {}
 
     def _functions_of(self, library: ctypes.CDLL) -> dict[str, Any]:
@@ -67,16 +69,13 @@ class Executable:
             symbol.restype = None
         return found
 
-    def _fastest(self, context: Any, work: int) -> dict[str, Any]:
-        """The functions to run with, once the set-up has laid out the temporaries."""
-        layout = tuple(self._read(context, stride) for stride in self._strides)
-        self._work[layout] += work
-        if self._specialise and self._work[layout] > _WORTH_A_BUILD:
-            if layout not in self._specialised:
-                library = self._specialise(dict(zip(self._strides, layout, strict=True)))
-                self._specialised[layout] = self._functions_of(library or self.library)
-            return self._specialised[layout]
-        return self._functions
+    def _fastest(self, layout: tuple[int, ...], work: int) -> dict[str, Any]:
+        """The functions to run with, for these strides."""
+        is_due = work > _WORTH_A_BUILD or self._seconds[layout] > _SECONDS_WORTH_A_BUILD
+        if self._specialise and is_due and layout not in self._specialised:
+            library = self._specialise(dict(zip(self._strides, layout, strict=True)))
+            self._specialised[layout] = self._functions_of(library or self.library)
+        return self._specialised.get(layout, self._functions)
 
     def usable_threads(self, wanted: int | None) -> int:
         """`wanted`, or what OpenMP would take. GNU OpenMP hangs if its threads are forked."""
@@ -135,7 +134,9 @@ class Executable:
         loops = count()
         try:
             self._functions["setup"](context)
-            functions = self._fastest(context, operations // scalars[self.kernel.threads])
+            layout = tuple(self._read(context, stride) for stride in self._strides)
+            functions = self._fastest(layout, operations // scalars[self.kernel.threads])
+            started = time.perf_counter()
             for phase in self.kernel.phases:
                 if self._read(context, self.kernel.status):
                     break
@@ -145,6 +146,7 @@ class Executable:
                 else:
                     note = partial(reached.__setitem__, next(loops))
                     self._run_steps(phase, function, context, scalars, note, tuner)
+            self._seconds[layout] += time.perf_counter() - started
         finally:
             self._functions["teardown"](context)
             for tuner in tuners.values():

@@ -70,7 +70,7 @@ class Tuner:
             costs = [*self.costs.get(schedule, []), seconds_per_step / self._seconds_per_unit]
             self.costs = self.costs | {schedule: costs}
             self._in_a_row += 1
-            if len(costs) > 1 and self._ratio(schedule) < _CLEAR_WIN:
+            if len(costs) > 1 and sorted(costs)[1] < _CLEAR_WIN * median(self.costs[self.best]):
                 self.costs = {schedule: costs} | self.costs
                 self._in_a_row = _TRIALS_IN_A_ROW
 
