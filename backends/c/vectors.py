@@ -18,10 +18,15 @@ class VectorSpeller(Speller):
 
     def __init__(self, scalar: Speller, loop: Iteration) -> None:
         super().__init__(scalar.name, scalar.fault)
-        self.scalar, self.loop, self.in_lanes = scalar, loop, along_row(loop.index, loop.body)
-        dtype = next(node.dtype for node in self.in_lanes)
+        self.scalar, self.loop, in_lanes = scalar, loop, along_row(loop.index, loop.body)
+        self.varying = {loop.index, *(node for node in in_lanes if isinstance(node, Symbol))}
+        dtype = next(node.dtype for node in in_lanes)
         self.type, self.suffix = f"sg_{c_type(dtype)}s", "f" * (dtype == SINGLE)
         self.lanes = self.name(Symbol("lanes"))
+
+    def _varies(self, node: Expr) -> bool:
+        """By its symbols, since spelling makes nodes that are not in the loop."""
+        return not self.varying.isdisjoint(node.symbols)
 
     def control(self) -> tuple[str, str, str]:
         index, first, last = map(self.scalar, (self.loop.index, self.loop.first, self.loop.last))
@@ -36,36 +41,34 @@ class VectorSpeller(Speller):
     def statement(self, node: Node) -> Any:
         """None, for one that is spelled as it would be outside the loop."""
         match node:
-            case Define(Symbol() as local, Expr() as value) if local in self.in_lanes:
+            case Define(Symbol() as local, Expr() as value) if self._varies(local):
                 declarator = cgen.Value(f"const {self.type}", self.name(local))
                 return cgen.Initializer(declarator, self(value))
             case Expression(Access() as target, value, update):
-                function, rest = "store", [self(add(target, value) if update else value, 0, True)]
+                function, rest = "store", [self(add(target, value) if update else value)]
                 if isinstance(node, StreamStore) and node.when:
                     function, rest = "stream", [*rest, self.scalar(node.when)]
                 arguments = ", ".join([f"&{self.scalar(target)}", self.lanes, *rest])
                 return cgen.Statement(f"sg_{function}{self.suffix}({arguments})")
         return None
 
-    def __call__(self, node: Expr, at_least: int = 0, whole: bool = False) -> str:
-        if whole or node in self.in_lanes:
-            return super().__call__(node, at_least)
-        return self.scalar(node, at_least)
+    def __call__(self, node: Expr, at_least: int = 0) -> str:
+        return (super().__call__ if self._varies(node) else self.scalar)(node, at_least)
 
     def _spell(self, node: Expr) -> tuple[str, int]:
         match node:
-            case Access(array, (*leading, last)) if node in self.in_lanes:
+            case Access(array, (*leading, last)):
                 base, offset = split_offset(last)
                 row = f"&{self.scalar(Access(array, (*leading, base or last)))}"
                 if offset % _WIDEST:
                     return f"sg_near{self.suffix}({row},{SPACE}{offset})", ATOM
                 moved = f"{SPACE}{'+-'[offset < 0]}{SPACE}{abs(offset)}" * bool(offset)
                 return f"sg_at{self.suffix}({row}{moved})", ATOM
-            case Op("div", (top, bottom)) if bottom in self.in_lanes:
+            case Op("div", (top, bottom)) if self._varies(bottom):
                 return f"{self(top, PRODUCT)}/{self._harmless(bottom)}", PRODUCT
-            case Op("sqrt" | "sin" | "cos" as name, (operand,)) if node in self.in_lanes:
+            case Op("sqrt" | "sin" | "cos" as name, (operand,)):
                 return f"sg_v{name}{self.suffix}({self._harmless(operand)})", ATOM
-            case Op("fma", args) if node in self.in_lanes:
+            case Op("fma", args):
                 return f"sg_vfma{self.suffix}({', '.join(map(self, args))})", ATOM
         return super()._spell(node)
 
