@@ -118,7 +118,7 @@ def latency(cases: dict[str, Case], pythons: dict[str, str], rounds: int) -> Non
         timings = [[_latencies(pythons[n], n, case) for n in names] for _ in range(rounds)]
         ours, *theirs = 1e3 * np.min(timings, axis=0)
         cells = zip(ours, *theirs, strict=True)
-        _row([label, *(f"{a:.3g}" + "".join(f" ({b:.4g})" for b in rest) for a, *rest in cells)])
+        _row([label, *(f"{a:.4g}" + "".join(f" ({b:.4g})" for b in rest) for a, *rest in cells)])
         ratios += [other / ours for other in theirs]
     if ratios:
         means = ", ".join(f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True))
