@@ -7,10 +7,9 @@ Launches do not wait. A phase does, so that the runtime sees its faults and can 
 
 from dataclasses import replace
 
-from stencilgen.ir.expr import Op
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Call
-from stencilgen.ir.traversal import map_functions, subexpressions, within_run
+from stencilgen.ir.traversal import checks_indices, map_functions, within_run
 
 
 def open_device(kernel: Kernel) -> Kernel:
@@ -18,7 +17,7 @@ def open_device(kernel: Kernel) -> Kernel:
     kernel = map_functions(kernel, "phase", lambda f: replace(f, body=(*f.body, wait)))
     opening = [Call("open_device", (kernel.device, kernel.status), support=True)]
     # All memory is taken in the set-up, so that a run which lacks some changes nothing.
-    if any(isinstance(e, Op) and e.name == "checked" for e in subexpressions(kernel.functions)):
+    if checks_indices(kernel.functions):
         opening.append(Call("take_fault_word", (kernel.device,), support=True))
     closing = Call("close_device", (kernel.device, kernel.to_device, kernel.to_host), support=True)
     return within_run(kernel, opening, [closing])

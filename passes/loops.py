@@ -4,11 +4,11 @@ sweep x, y if c: A    =>    for x: for y (vector): if c: A
 """
 
 from stencilgen.ir.algebra import add, subtract
-from stencilgen.ir.expr import Access, Op
+from stencilgen.ir.expr import Access
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nests import at_cell, guarded, nested
 from stencilgen.ir.nodes import Body, Iteration, Order, Points, Sweep
-from stencilgen.ir.traversal import map_nodes, subexpressions
+from stencilgen.ir.traversal import checks_indices, map_nodes
 
 
 def make_loops(kernel: Kernel) -> Kernel:
@@ -18,7 +18,7 @@ def make_loops(kernel: Kernel) -> Kernel:
 def _nest(sweep: Sweep) -> Body:
     body: Body = guarded(sweep.guard, sweep.body)
     # A failed index test writes the status, which lanes must not do at once.
-    tests = any(isinstance(e, Op) and e.name == "checked" for e in subexpressions([sweep]))
+    tests = checks_indices([sweep])
     for axis in reversed(sweep.dense_axes):
         lanes = axis is sweep.axes[-1] and axis.order is Order.FREE and not tests
         body = nested([axis], body, Order.VECTOR if lanes else None)

@@ -20,12 +20,11 @@ from stencilgen.ir.algebra import (
 )
 from stencilgen.ir.expr import Access, Array, Expr, Op, Symbol, walk
 from stencilgen.ir.kernel import Kernel
-from stencilgen.ir.nodes import Axis, Expression, Iteration, Node, Order, Sweep
+from stencilgen.ir.nodes import ROW_UNIT, Axis, Expression, Iteration, Node, Order, Sweep
 from stencilgen.ir.operations import LIBRARY
 from stencilgen.ir.regions import Reach, reaches
 from stencilgen.ir.traversal import arrays_written, find, map_nodes, transform
 
-_LINE = 16  # A row starts at a multiple of this, and so is aligned as those of the fields are.
 _COMMENT = "Stores what is costly to compute, and the same at every step."
 
 
@@ -101,7 +100,7 @@ class _Hoister:
         key = (value, (*box, *sweep.axes))
         if key not in self.stored:
             corner = [axis.first for axis in box]
-            corner[-1] = round_down(corner[-1], _LINE)
+            corner[-1] = round_down(corner[-1], ROW_UNIT)
             shape = tuple(add(subtract(a.last, c), 1) for a, c in zip(box, corner, strict=True))
             array = Array("stored", value.dtype, len(box), "shared", shape)
             indices = (subtract(a.index, c) for a, c in zip(box, corner, strict=True))

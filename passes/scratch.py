@@ -27,12 +27,11 @@ from stencilgen.ir.algebra import (
 from stencilgen.ir.expr import Access, Array, Expr, Number, Stencil, Symbol, walk
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nests import guarded
-from stencilgen.ir.nodes import Axis, Body, Expression, Iteration, Node, Order, Sweep
+from stencilgen.ir.nodes import ROW_UNIT, Axis, Body, Expression, Iteration, Node, Order, Sweep
 from stencilgen.ir.regions import Reach, reaches
 from stencilgen.ir.traversal import arrays_in, find, map_nodes
 
 _TILES = {2: (2048,), 3: (16, 512)}  # Across the first axis, by the rank of the sweep.
-_LINE = 16  # The rim before a row, so that its first point is aligned.
 _LEAST_SAVING = 8  # Loads for each point.
 
 
@@ -54,7 +53,7 @@ def _materialised(sweep: Sweep) -> Body:
         return (sweep,)
     needed = reaches(values, indices)
     stored = {node: needed[node] for node in walk(values) if node in chosen}
-    if any(-reach[sweep.axes[-1].index][0] > _LINE for reach in stored.values()):
+    if any(-reach[sweep.axes[-1].index][0] > ROW_UNIT for reach in stored.values()):
         return (sweep,)
     return _Tile(sweep, stored).loops()
 
@@ -106,7 +105,7 @@ class _Tile:
         for axis, start, size in reversed(
             list(zip(self.across, self.starts, self.sizes, strict=True))
         ):
-            first = round_down(axis.first, _LINE if axis is self.across[-1] else 1)
+            first = round_down(axis.first, ROW_UNIT if axis is self.across[-1] else 1)
             body = (Iteration(start, first, axis.last, body, step=number(size)),)
         return body
 
@@ -114,7 +113,7 @@ class _Tile:
         """The statements that compute the furthest plane of values that have one reach."""
         x, reach, body = self.march, self.stored[values[0]], []
         low, high = reach[x.index]
-        rims = [*(-reach[axis.index][0] for axis in self.across[:-1]), _LINE]
+        rims = [*(-reach[axis.index][0] for axis in self.across[:-1]), ROW_UNIT]
         lengths = [
             rim + size + reach[a.index][1]
             for rim, size, a in zip(rims, self.sizes, self.across, strict=True)

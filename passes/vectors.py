@@ -29,7 +29,7 @@ from stencilgen.ir.nodes import (
     Sweep,
 )
 from stencilgen.ir.regions import Region
-from stencilgen.ir.traversal import find, map_functions, subexpressions, transform
+from stencilgen.ir.traversal import checks_indices, find, map_functions, subexpressions, transform
 
 _AHEAD = 192  # Points between a prefetch and its use.
 _ARITHMETIC = {"add", "mul", "div", "fma", "sqrt"}
@@ -72,7 +72,7 @@ def _can_pack(sweep: Sweep) -> bool:
     targets = [s.target for s in statements if isinstance(s.target, Access)]
     if row.order is not Order.FREE or not targets or targets[0].dtype not in _OPERATIONS:
         return False
-    if any(isinstance(e, Op) and e.name == "checked" for e in subexpressions([sweep])):
+    if checks_indices([sweep]):
         return False
     dtype, in_lanes = targets[0].dtype, along_row(row.index, statements)
 

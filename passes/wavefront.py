@@ -30,6 +30,7 @@ from stencilgen.ir.expr import INT, Access, Array, Expr, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Wavefront
 from stencilgen.ir.nests import guarded
 from stencilgen.ir.nodes import (
+    ROW_UNIT,
     Axis,
     Body,
     Call,
@@ -46,7 +47,6 @@ from stencilgen.ir.skew import Obstacle, Skew, skew_along
 from stencilgen.ir.target import Target
 from stencilgen.ir.traversal import arrays_written, find, map_nodes
 
-_LINE = 16  # Rows are cut only at multiples of this, so that their pieces stay aligned.
 _MOST_STAGES = 64
 
 
@@ -82,7 +82,7 @@ def _plan(
         raise Obstacle("no stage runs over two or more axes")
     if len(sweeps) > _MOST_STAGES:
         raise Obstacle(f"there are more than {_MOST_STAGES} stages")
-    units = (1, _LINE if len(axes) == 2 else 1)
+    units = (1, ROW_UNIT if len(axes) == 2 else 1)
     skews = [
         skew_along(loop, axis.index, unit, folded) for axis, unit in zip(axes, units, strict=False)
     ]

@@ -1,6 +1,5 @@
 """The Operator: the one place that knows every layer."""
 
-import contextlib
 import ctypes
 import logging
 import re
@@ -149,15 +148,22 @@ class Operator(checks.Unpicklable, Inventory):
         """What the compiler did, and why. Given a run's arguments, also how it would be tiled."""
         call = None
         if self._kernel.wavefronts and self._backend.language != "numpy":
-            with contextlib.suppress(*[InvalidArgument] * (not overrides)):
+            try:
                 call = self._call(overrides)
+            except InvalidArgument:
+                if overrides:  # With none, the Operator may simply lack `dt` or `time_M`.
+                    raise
         untiled_because = "it runs on a device" if self._backend.device else "`opt` is 'noop'"
         return explain(self._kernel, call, untiled_because)
 
     def apply(self, /, **overrides: Any) -> PerformanceSummary:
         """Run. Keywords give bounds, spacings, Constants, fields and arrays by their names."""
         if (summary := self._repeats.make(overrides)) is None:
-            return self._logged(self._run(overrides))
+            call = self._call(overrides)
+            summary = call.make(stay=overrides.get("devicerm") == 0)
+            if not self._backend.device:
+                self._repeats.keep(call, overrides)
+            return self._logged(summary)
         is_quiet = summary.total.time < _WORTH_LOGGING and not logs(PERF)
         return summary if is_quiet else self._logged(summary)
 
@@ -181,17 +187,17 @@ class Operator(checks.Unpicklable, Inventory):
             raise InvalidType(
                 f"`callback` must be a function of the steps taken, not {callback!r}."
             )
-        steps = self._steps(n, overrides)
+        whole_run = overrides | self._next_steps(n, overrides)
         if callback is None:
-            return self._logged(self._run(overrides | steps(0, n)))
-        self.arguments(**overrides | steps(0, n))
+            return self._logged(self._run(whole_run))
+        self.arguments(**whole_run)
         before, loop, after = self._parts
         summary = PerformanceSummary([], 0.0, 0, 0)
         if before:
             before._run(before._own(overrides))
         for taken in range(0, n, every):
             count = min(every, n - taken)  # The callback may have moved the fields on.
-            summary += loop._run(loop._own(overrides) | self._steps(count, overrides)(0, count))
+            summary += loop._run(loop._own(overrides) | self._next_steps(count, overrides))
             if (
                 taken + every <= n
                 and (answer := callback(taken + every)) is not None
@@ -202,8 +208,8 @@ class Operator(checks.Unpicklable, Inventory):
             after._run(after._own(overrides))
         return self._logged(summary)
 
-    def _steps(self, n: int, overrides: dict[str, Any]) -> Callable[[int, int], dict[str, int]]:
-        """A function from two counts of steps taken to the time bounds between them."""
+    def _next_steps(self, n: int, overrides: dict[str, Any]) -> dict[str, int]:
+        """The time bounds of `n` steps from where the fields stand."""
         if len(clocks := self._program.clocks) != 1:
             raise InvalidOperator(
                 f"`advance` needs one time loop, and `{self.name}` has {len(clocks)}. Use `apply`."
@@ -219,17 +225,10 @@ class Operator(checks.Unpicklable, Inventory):
         start = clock.next_step(
             binding.fields, binding.default(low if clock.direction > 0 else high)
         )
-
-        def bounds(taken: int, until: int) -> dict[str, int]:
-            ends = (
-                (start + taken, start + until - 1)
-                if clock.direction > 0
-                else (start - until + 1, start - taken)
-            )
-            return dict(zip((low.name, high.name), ends, strict=True))
-
+        ends = (start, start + n - 1) if clock.direction > 0 else (start - n + 1, start)
+        bounds = dict(zip((low.name, high.name), ends, strict=True))
         if n and clock.is_askew(start, binding.fields):
-            self.arguments(**overrides | bounds(0, n))  # Nothing may change before all is checked.
+            self.arguments(**overrides | bounds)  # Nothing may change before all is checked.
             clock.align(start, binding.fields)
         return bounds
 
@@ -282,11 +281,7 @@ class Operator(checks.Unpicklable, Inventory):
         return call
 
     def _run(self, overrides: dict[str, Any]) -> PerformanceSummary:
-        call = self._call(overrides)
-        summary = call.make(stay=overrides.get("devicerm") == 0)
-        if not self._backend.device:
-            self._repeats.keep(call, overrides)
-        return summary
+        return self._call(overrides).make(stay=overrides.get("devicerm") == 0)
 
     def _logged(self, summary: PerformanceSummary) -> PerformanceSummary:
         log(logging.INFO, f"Operator `{self.name}` ran in {summary.total.time:.2f} s")

@@ -14,6 +14,7 @@ class Node:
     """A statement. Those that hold others keep them in a tuple named `body`."""
 
 
+ROW_UNIT = 16  # Rows start, and are cut, at multiples of so many points, and so stay aligned.
 Body = tuple[Node, ...]
 Box = tuple[tuple[Expr, Expr] | None, ...]  # The first and last index along each axis, if known.
 

@@ -7,7 +7,7 @@ from operator import is_
 from typing import Any, TypeVar
 
 from stencilgen.ir.algebra import rewrite
-from stencilgen.ir.expr import Access, Array, Expr, Symbol, walk
+from stencilgen.ir.expr import Access, Array, Expr, Op, Symbol, walk
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import (
     Allocate,
@@ -155,6 +155,11 @@ def expressions(node: Node) -> list[Expr]:
 
 def subexpressions(body: Iterable[Node]) -> Iterator[Expr]:
     return walk(e for node in descend(body) for e in expressions(node))
+
+
+def checks_indices(body: Iterable[Node]) -> bool:
+    """Whether an index is tested during the run, which may write the kernel's status."""
+    return any(isinstance(e, Op) and e.name == "checked" for e in subexpressions(body))
 
 
 def symbols_in(body: Iterable[Node]) -> list[Symbol]:

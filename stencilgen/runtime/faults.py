@@ -38,6 +38,8 @@ def review_outputs(
 
     A NaN that was already in an input spreads without any fault.
     """
+    if configuration["nonfinite"] == "ignore":
+        return
     for array, held in outputs:
         is_cheap = held.values.size <= max(_CHEAP_SCAN, points // 100)
         if (suspect or is_cheap) and not _is_plainly_finite(held):

@@ -71,8 +71,8 @@ class Knobs:
                 machine = (threads, *map(cache_bytes, (2, 3)))
                 case = (phase.function, dense, extents[:3], scalars[kernel.folding], machine)
                 file = folder / f"tuned-{hashlib.sha256(repr(case).encode()).hexdigest()[:16]}.json"
-                model = CacheModel(kernel, phase.function, scalars, threads)
                 if file not in self._tuners:
+                    model = CacheModel(kernel, phase.function, scalars, threads)
                     self._tuners[file] = Tuner(model, file)
                 found[phase.function] = self._tuners[file]
         return found

@@ -12,10 +12,10 @@ from pathlib import Path
 from stencilgen.ir.evaluation import Scalars, integer
 from stencilgen.ir.expr import Symbol
 from stencilgen.ir.kernel import Kernel, Tiling
+from stencilgen.ir.nodes import ROW_UNIT
 
 _THINNEST = 16  # A thinner tile reads too much of its neighbours.
 _SHORTEST_ROW = 4096  # The prefetchers need long runs.
-_VECTOR = 16  # A row is cut only at multiples of this, so that its pieces stay aligned.
 _LEAST_CALL = 4096  # Points that a stage should get at once.
 _SHARES = 12  # Tiles for each thread, when they are balanced.
 _FEWEST_FOLDED, _FEWEST_FOLDED_POINTS = 12, 2 * 10**7
@@ -226,7 +226,7 @@ def tile_sizes(
         if (tiles := math.prod(map(_pieces, extents, sizes))) < threads:
             sizes[axis] = _pieces(extent, _pieces(extent, sizes[axis]) * _pieces(threads, tiles))
     if tiling.contiguous and sizes[-1] < extents[-1]:
-        sizes[-1] = _pieces(sizes[-1], _VECTOR) * _VECTOR
+        sizes[-1] = _pieces(sizes[-1], ROW_UNIT) * ROW_UNIT
     return dict(zip(tiling.sizes, sizes, strict=True))
 
 
