@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stencilgen.adjoints.checkpoints import Checkpointer, Segment, segments
 from stencilgen.adjoints.derivation import ForwardKernels, PartKernels
-from stencilgen.adjoints.memory import bytes_of, carved, copied, covering
+from stencilgen.adjoints.memory import bytes_of, carved, copied, covering, limit_values
 from stencilgen.adjoints.problem import Problem
 from stencilgen.adjoints.routine import Routine
 from stencilgen.exceptions import OutOfMemory
@@ -89,10 +89,11 @@ class History(ABC):
             scalars[CLOSING] = int(segment.start == 0)
             self.problem.run(self.part.backward, memory | self._carved(segment, block), scalars)
 
-    def workspace_size(self) -> int:
+    def workspace_size(self, adjoints: Mapping[Array, Limits]) -> int:
         if not self.part.backward.body:
             return 0
-        scalars = {**self.problem.scalars, **self._bounds(0, len(self.steps))}
+        scalars = {**limit_values(adjoints), **self.problem.scalars}
+        scalars |= self._bounds(0, len(self.steps))
         routines = (self.part.first_pass.taped, self.part.backward)
         return max(routine.workspace_size(scalars, self.problem.threads) for routine in routines)
 

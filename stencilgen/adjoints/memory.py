@@ -3,7 +3,7 @@
 Such an array has no declared shape. It covers whatever the sweeps touch of it in the run at hand.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stencilgen.indexmaps.forms import Limits
 from stencilgen.ir.analysis.regions import AccessRegion, reads, writes
 from stencilgen.ir.evaluation import Memory, Scalars, integer
-from stencilgen.ir.expr import Array, Expr
+from stencilgen.ir.expr import Array, Expr, Symbol
 from stencilgen.ir.nodes import Node, Sweep
 from stencilgen.ir.traversal import find
 from stencilgen.storage.host import ALIGNMENT, MARGIN, Storage, padded_strides
@@ -69,6 +69,15 @@ def covering(spans: list[list[IndexRange | None]] | None, least: Limits | None =
         firsts, lasts = zip(*(ranges or [(0, 0)]), strict=True)
         found.append((min(firsts), max(lasts)))
     return tuple(found)
+
+
+def limit_values(limits: Mapping[Array, Limits]) -> dict[Symbol, Any]:
+    """The values of the symbols that stand for the first and last indices of these arrays."""
+    values: dict[Symbol, Any] = {}
+    for array, own in limits.items():
+        for symbols, ends in zip(array.limits, own, strict=False):
+            values.update(zip(symbols, ends, strict=True))
+    return values
 
 
 def shape_of(limits: Limits) -> list[int]:

@@ -200,7 +200,7 @@ class Pullback:
             sum(bytes_of(array, limits) for array, limits in made)
             + sum(choice.nbytes for choice in (*problem.outputs, *problem.wrt))
             + sum(history.fixed for history in self.histories)
-            + max((history.workspace_size() for history in self.histories), default=0)
+            + max((history.workspace_size(self._adjoints) for history in self.histories), default=0)
         )
 
     def _budgets(self, arrays: Arrays) -> list[int]:

@@ -101,7 +101,7 @@ class SplitRun:
         build = routine.build_for(scalars)
         distribution = build.kernel.launch.distribution
         assert distribution
-        given = Arguments(dict(scalars), {array: memory[array] for array in routine.arrays}, {})
+        given = routine.arguments(build, scalars, memory)
         limits = self.comm.allgather([memory[array].limits for array in routine.distributions])
         partitions = {
             array: self._partition(routine, array, reduce(hull, parts))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from stencilgen.adjoints.memory import limit_values
 from stencilgen.exceptions import Unsupported
 from stencilgen.ir import controls
 from stencilgen.ir.algebra import factors_of
@@ -118,10 +119,19 @@ class Routine:
     ) -> "DerivedCall":
         build = self.build_for(scalars)
         values, chosen = _with_tunables(build, scalars, threads)
-        arguments = Arguments(values, {array: memory[array] for array in self.arrays}, {})
+        arguments = self.arguments(build, values, memory)
         call = DerivedCall(build, binding, arguments)
         call.tuners = build.tuners(call.scalars, chosen, call.operations)
         return call
+
+    def arguments(
+        self, build: Build, scalars: Scalars, memory: Mapping[Array, Memory]
+    ) -> Arguments:
+        own = {array: memory[array] for array in self.arrays}
+        values = dict(scalars)
+        if build.kernel.facts.has_wide_sums:  # A float64 copy takes its size from its target.
+            values = limit_values({array: held.limits for array, held in own.items()}) | values
+        return Arguments(values, own, {})
 
     @once
     def carried(self) -> set[Array]:

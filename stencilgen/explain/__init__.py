@@ -26,6 +26,7 @@ def explain(caller: Caller, overrides: Overrides) -> Text:
     else:
         build = caller.build_for(overrides)
         call = _call_to_describe(caller, build, overrides)
+        build = call.build if call else build  # Its arguments may need a more careful kernel.
         summary = list(Summary(build, call).paragraphs())
         sections = {"Summary": summary} | Details(build, call).sections()
     lines = [f"Operator `{caller.name}`"]

@@ -23,6 +23,7 @@ class Facts:
     # "free" lets the passes multiply the constants of a product together, and "in order" does not.
     # "float64" is in order too, and all that was float32 arithmetic has been widened.
     arithmetic: str = "free"
+    has_wide_sums: bool = False  # Whether it stands in for a kernel that takes some sums as short.
     iteration_local: frozenset[Array] = frozenset()  # Temporaries that live for one time step.
     live_between_steps: frozenset[Array] = frozenset()  # Temporaries that a stop must keep.
     continued: frozenset[Array] = frozenset()  # Inputs whose ghost points it fills for its own use.

@@ -164,6 +164,7 @@ class CellList:
     `origin[0] + i` along the first axis and at `origin[1] + j*bucket` or beyond along the second.
     With one axis, there is no `j`. `repeats[entry]` is how often its cell is listed if this is the
     first time, and otherwise 0. With `runs`, neither that nor the order heeds the last axis.
+    `most_repeats` is how often the most crowded cell is visited, on all axes and all ranks.
     """
 
     entry: Symbol
@@ -175,6 +176,7 @@ class CellList:
     bucket: Parameter = field(default_factory=lambda: Parameter("bucket"))
     repeats: Array = field(default_factory=lambda: Array("repeats", INT, 1))
     runs: CellRuns | None = None
+    most_repeats: Parameter = field(default_factory=lambda: Parameter("most_repeats"))
 
     @property
     def counters(self) -> tuple[Axis, ...]:

@@ -106,6 +106,7 @@ def _listed(
         bucket=Parameter(f"{name}_bucket"),
         repeats=Array(f"{name}_repeats", INT, 1),
         runs=runs,
+        most_repeats=Parameter(f"{name}_most_repeats"),
     )
     return points, box
 

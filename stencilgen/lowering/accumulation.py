@@ -16,15 +16,17 @@ steps between nothing. A shorter run skips all of this.
 =>  wide[x] = image[x];  image[x] = 0
     for time: image[x] += u[t, x];  if time % 64 == 0: wide[x] += image[x];  image[x] = 0
     image[x] = wide[x] + image[x]
+
+Whether a sum is long may depend on the call: on where its sparse points lie, or on the sizes of
+its overrides. The usual kernel then takes it to be short, under the guards that `long_sum_tests`
+lists. A call that fails one gets a second kernel, from `with_wide_sums`.
 """
 
 import math
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
-
-import numpy as np
 
 from stencilgen.dsl.fields.sparse import SparseFunction
 from stencilgen.ir.algebra import (
@@ -42,10 +44,18 @@ from stencilgen.ir.algebra import (
 from stencilgen.ir.analysis.dependences import between, order_axes, reduction_of
 from stencilgen.ir.analysis.liveness import around_loop
 from stencilgen.ir.analysis.regions import reads
-from stencilgen.ir.builders import WIDER, by_parts, chosen, converted, differs, neutral
+from stencilgen.ir.builders import WIDER, by_parts, chosen, converted, count_of, differs, neutral
 from stencilgen.ir.expr import DOUBLE, HALF, SINGLE, Access, Array, Expr, Op, Symbol, Type, walk
+from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Axis, Body, Expression, Iteration, Node, Order, Sweep, Update
-from stencilgen.ir.traversal import arrays_in, arrays_written, find, transform, varying_in
+from stencilgen.ir.traversal import (
+    arrays_in,
+    arrays_written,
+    find,
+    map_bodies,
+    transform,
+    varying_in,
+)
 from stencilgen.lowering.symbols import SymbolTable
 
 _FEW_TERMS = 64  # So many may be added in float32.
@@ -57,6 +67,53 @@ def accumulate_accurately(body: Body, symbol_table: SymbolTable) -> Body:
     """The body with the temporaries and the stages that its long sums need."""
     body, settled = _spill_time_sums(body, symbol_table)
     return _widen_updates(body, symbol_table, settled)
+
+
+def long_sum_tests(kernel: Kernel, symbol_table: SymbolTable) -> list[Expr]:
+    """For each sum that a lowered kernel takes to be short, the test that a call makes it long."""
+    return [test for _, _, test in _short_sums(kernel.entry.body, symbol_table)]
+
+
+def with_wide_sums(kernel: Kernel, symbol_table: SymbolTable) -> Kernel:
+    """A lowered kernel, with a wider temporary for each sum that it took to be short."""
+    targets = {sweep: target for sweep, target, _ in _short_sums(kernel.entry.body, symbol_table)}
+
+    def widened(sweep: Sweep) -> Body:
+        if sweep not in targets:
+            return (sweep,)
+        return _through_temporary(sweep, targets[sweep], None, symbol_table)
+
+    kernel = map_bodies(kernel, lambda body: transform(body, Sweep, widened))
+    return kernel.with_facts(has_wide_sums=True)
+
+
+def _short_sums(body: Body, symbol_table: SymbolTable) -> Iterator[tuple[Sweep, Access, Expr]]:
+    """Each scatter that adds in single precision, its target, and the test that it is long."""
+    sweeps = find(Sweep, body)
+    widened = arrays_written(sweep for sweep in sweeps if sweep.widens)  # As for float16 targets.
+    for node in body:
+        is_loop = isinstance(node, Iteration)
+        for sweep in node.body if isinstance(node, Iteration) else (node,):
+            target = _single_scatter_target(sweep, symbol_table)
+            if not isinstance(sweep, Sweep) or target is None or target.array in widened:
+                continue
+            if sweep.points:
+                most = _CLUSTER if is_loop else _FEW_TERMS
+                yield sweep, target, compare(">", sweep.points.most_repeats, most)
+            else:
+                yield sweep, target, compare(">", count_of(sweep.axes), _FEW_TERMS)
+
+
+def _single_scatter_target(node: Node, symbol_table: SymbolTable) -> Access | None:
+    """If a node is a scatter in single precision that a wide temporary can serve, its target."""
+    match node:
+        case Sweep(body=(Expression(Access() as target, _, "add"),)) if _is_scatter(node):
+            # A derivative's arrays are no fields. Its other scatters only fold ghost points back.
+            is_looked_up = bool(node.points) or any(index.arrays for index in target.indices)
+            may_be_long = is_looked_up or target.array in symbol_table.fields
+            if may_be_long and _may_be_widened(node, target, symbol_table):
+                return target if _repeats(node, target) else None
+    return None
 
 
 def _widen_updates(
@@ -126,38 +183,36 @@ def _may_be_widened(sweep: Sweep, target: Access, symbol_table: SymbolTable) -> 
     return not (is_split and _is_computed(target)) or _copies_all_bins(sweep, target, symbol_table)
 
 
-def _is_long_scatter(sweep: Sweep, loop: Iteration | None, symbol_table: SymbolTable) -> bool:
-    """Whether a sweep may bring many terms to one element, going by the declared sizes.
+def _is_scatter(sweep: Sweep) -> bool:
+    """Whether a sum goes into elements that it looks up, and adds each term there by itself.
 
-    Reductions have partial sums of their own, and so has a plain injection: see `accumulate`. In a
-    time loop `wide` would double the wavefield, so there the points must be dense somewhere.
+    Reductions have partial sums of their own, and so has a plain injection: see `accumulate`.
     """
-    if points := sweep.points:
-        if not (points.runs or sweep.dense_axes):
-            return False
-        own = (plan.sparse for plan in symbol_table.tables.values() if plan.points is points)
-        return any(_is_crowded(sparse, bool(loop)) for sparse in own)
+    if sweep.points:
+        return bool(sweep.points.runs or sweep.dense_axes)
     (statement,) = find(Expression, sweep.body)
-    if reduction_of(sweep) or not any(map(is_computed, statement.target.args)):
+    return any(map(is_computed, statement.target.args)) and not reduction_of(sweep)
+
+
+def _is_long_scatter(sweep: Sweep, loop: Iteration | None, symbol_table: SymbolTable) -> bool:
+    """Whether a sweep may bring many terms to one element, going by the declared sizes."""
+    if not _is_scatter(sweep):
         return False
-    return _likely_terms(sweep, symbol_table) > _FEW_TERMS
+    if not sweep.points:
+        return _likely_terms(sweep, symbol_table) > _FEW_TERMS
+    own = (plan.sparse for plan in symbol_table.tables.values() if plan.points is sweep.points)
+    return any(_is_crowded(sparse, bool(loop)) for sparse in own)
 
 
 def _is_crowded(sparse: SparseFunction, in_loop: bool) -> bool:
-    """Whether many points inject into one cell: in a loop, going by where they are now."""
+    """Whether so many points call for a wide temporary, wherever they lie.
+
+    In a time loop that would double the wavefield, so there they must be dense all over the grid.
+    """
     count, width, grid = sparse.shape_global[-1], 2 * sparse.r, sparse.grid
     if count <= _FEW_TERMS or not in_loop:
         return count > _FEW_TERMS
-    if count * width**grid.dim > _FEW_TERMS * math.prod(grid.shape):  # However they are spread.
-        return True
-    if count <= _CLUSTER or grid.distributor.nprocs > 1:  # All ranks must have the same kernel.
-        return False
-    places = sparse.sources[0].data_ro_domain
-    if not places.any():  # They have yet to be given.
-        return False
-    cells = places / np.array(grid.spacing) if sparse.sources[0] is sparse.coordinates else places
-    _, counts = np.unique(cells // width, axis=0, return_counts=True)
-    return bool(counts.max() > _CLUSTER)
+    return bool(count * width**grid.dim > _FEW_TERMS * math.prod(grid.shape))
 
 
 def _term(statement: Expression) -> Expr:
@@ -245,8 +300,8 @@ def _copies_all_bins(sweep: Sweep, target: Access, symbol_table: SymbolTable) ->
 
     That is quicker if the terms outnumber the elements. On ranks it is the only way.
     """
-    field, varying = symbol_table.fields[target.array], varying_in(sweep)
-    if sweep.points or field.partition or not _is_computed(target):
+    field, varying = symbol_table.fields.get(target.array), varying_in(sweep)
+    if sweep.points or field is None or field.partition or not _is_computed(target):
         return False
     if not _repeats(sweep, target):  # As on a coarser grid, each term has an element of its own.
         return False

@@ -15,9 +15,10 @@ from typing import Any
 from stencilgen.backends.c.source import exported_name
 from stencilgen.backends.choice import Backend
 from stencilgen.exceptions import CompilationError
-from stencilgen.ir.evaluation import Scalars
-from stencilgen.ir.expr import Parameter, Symbol
+from stencilgen.ir.evaluation import Evaluator, Scalars
+from stencilgen.ir.expr import Expr, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel, Target
+from stencilgen.lowering.accumulation import long_sum_tests, with_wide_sums
 from stencilgen.lowering.program import Program
 from stencilgen.once import once
 from stencilgen.passes.pipeline import Pass, UserPasses, pipeline, run_passes
@@ -64,7 +65,7 @@ class Build:
     def __init__(
         self, program: Program, compile_options: CompileOptions, usual: "Build | None" = None
     ) -> None:
-        """`usual` is the build that this one stands in for when constants are extreme."""
+        """`usual` is the build that this one stands in for: see `suited_to`."""
         self.program, self.compile_options = program, compile_options
         self.backend = compile_options.backend
         self._usual, self._careful = usual, dict[str, Build]()
@@ -82,8 +83,22 @@ class Build:
     def _magnitudes(self) -> Magnitudes:
         return Magnitudes(self.program.kernel if self.backend.language == "numpy" else self.kernel)
 
+    @once
+    def _long_sum_tests(self) -> list[Expr]:
+        return long_sum_tests(self.program.kernel, self.program.symbol_table)
+
+    @once
+    def for_long_sums(self) -> "Build":
+        """The build that carries in float64 the sums that this one takes to be short."""
+        kernel = with_wide_sums(self.program.kernel, self.program.symbol_table)
+        return Build(self.program.with_kernel(kernel), self.compile_options, self._usual or self)
+
     def suited_to(self, scalars: Scalars) -> "Build":
-        """This build; or if its constants would be extreme, one with more careful arithmetic."""
+        """This build; or a more careful one, if its sums would be long or its constants extreme."""
+        for is_long in self._long_sum_tests:
+            if is_long.symbols <= scalars.keys() and Evaluator(scalars)(is_long):
+                self.source.refuse_if_edited("a call that adds many terms to one element")
+                return self.for_long_sums.suited_to(scalars)
         arithmetic = self._magnitudes.arithmetic_for(scalars)
         if arithmetic is None:
             return self

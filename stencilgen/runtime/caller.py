@@ -48,7 +48,7 @@ class Caller:
     """Makes the calls of one program.
 
     `build` serves nearly all of them. Another is needed only for fields with layouts
-    (`build_for`), and for constants of extreme size (`Build.suited_to`).
+    (`build_for`), and for long sums or constants of extreme size (`Build.suited_to`).
     """
 
     def __init__(
@@ -203,6 +203,8 @@ class Caller:
         if build.backend.device:
             build.space.receive(bound.memory for bound in binding.bound_fields.values())
         arguments = binding.arguments()
+        if chunk and chunk.temporaries and chunk.temporaries.has_wide_sums:
+            build = build.for_long_sums  # Even if a callback has spread the points out since.
         build = build.suited_to(arguments.scalars)
         tunables = tunables_by_name(build, self.signature)
         # Each build has parameters of its own, so those of another are matched by name.

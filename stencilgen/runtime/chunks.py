@@ -21,6 +21,11 @@ class Temporaries:
     kernel: Any = None  # The one that has laid the block out.
     interpreted: dict[Any, Any] = field(default_factory=dict)  # The interpreter has no block.
 
+    @property
+    def has_wide_sums(self) -> bool:
+        """Whether the block is laid out for the kernel for long sums."""
+        return bool(self.kernel and self.kernel.facts.has_wide_sums)
+
     def hold(self, block: WorkspaceBlock, pool: Pool | None) -> None:
         self.block, self.pool = block, pool
         _held[id(self)] = block

@@ -48,6 +48,12 @@ class Workspace:
             kept.hold(given or self.from_pool(), None if given else self._build.space.pool)
             kept.kernel = kernel
         assert kept.block
+        if kernel.facts.has_wide_sums and not kept.has_wide_sums:
+            raise Unsupported(
+                f"The callback has crowded the sparse points of `{kernel.name}` into a few cells. "
+                "Their sums need another kernel, which cannot take over the temporaries of this "
+                "run. End the run before the points move, and `advance` again."
+            )
         if kept.block.size < self.need.size or kept.kernel is not kernel:
             raise Unsupported(
                 f"What the callback has changed would move a temporary of `{kernel.name}`, whose "

@@ -152,12 +152,93 @@ def test_several_sums_into_computed_indices_are_accurate_over_time():
     assert_allclose(bins.data, [40_000, 40_000, 0], rtol=256 * 2.0**-25)
 
 
+def sinc_sources(size, count=4000, **options):
+    """A field that adds up the sources, which are still spread evenly, and its equations."""
+    grid = sg.Grid(shape=(size,) * 3, spacing=(1, 1, 1))
+    u = sg.TimeFunction(name="u", grid=grid, **options)
+    places = np.random.default_rng(0).integers(0, size, (count, 3))
+    sources = sg.SparseTimeFunction("s", grid, count, 9, coordinates=places, interpolation="sinc")
+    sources.data[:] = 0.1
+    return u, sources, [sg.Eq(u.forward, u), sources.inject(u.forward, sources)]
+
+
 @pytest.mark.parametrize("size", [9, 33], ids=["all over", "in a cluster"])
 def test_dense_sinc_sources_in_a_time_loop(size):
-    grid = sg.Grid(shape=(size,) * 3, spacing=(1, 1, 1))
-    u = sg.TimeFunction(name="u", grid=grid)
-    places = np.full((4000, 3), 4.0)
-    sources = sg.SparseTimeFunction("s", grid, 4000, 2, coordinates=places, interpolation="sinc")
-    sources.data[:] = 0.1
-    sg.Operator([sg.Eq(u.forward, u), sources.inject(u.forward, sources)], language="C")(time_M=0)
+    u, sources, equations = sinc_sources(size)
+    sources.coordinates.data[:] = 4
+    sg.Operator(equations, language="C")(time_M=0)
     assert_allclose(u.latest[4, 4, 4], 400, rtol=2e-7)
+
+
+def test_sources_that_gather_after_the_operator_is_made():
+    u, sources, equations = sinc_sources(33)
+    op, spread = Operator(equations), sources.coordinates.data.copy()
+    usual_size = op.workspace_size(time_M=0)
+    op.advance(1)
+    u.data[:], sources.coordinates.data[:] = 0, 4
+    op.advance(1)
+    assert_allclose(u.latest[4, 4, 4], 400, rtol=2e-7)
+
+    sources.coordinates.data[:] = spread
+    assert op.workspace_size(time_M=0) == usual_size < u.latest.nbytes
+    others = sg.SparseTimeFunction("o", u.grid, 9000, 9, interpolation="sinc")
+    others.data[:], others.coordinates.data[:] = 0.1, 20
+    u.data[:] = 0
+    op.advance(1, s=others)
+    assert_allclose(u.latest[20, 20, 20], 900, rtol=2e-7)
+
+
+@pytest.mark.parametrize(("apart", "is_wide"), [(8, False), (7, True)])
+def test_terms_are_counted_in_the_cells_where_two_clusters_overlap(apart, is_wide):
+    _, sources, equations = sinc_sources(33, count=400)
+    sources.coordinates.data[:] = 10.5  # Each point reaches four cells either way.
+    sources.coordinates.data[::2, 2] += apart
+    assert ("widen_u" in Operator(equations, language="C").explain()) == is_wide
+
+
+def test_a_callback_that_moves_sources_while_an_image_is_summed():
+    u, sources, equations = sinc_sources(33)
+    image, spread = Function(name="image", grid=u.grid), sources.coordinates.data.copy()
+    op = Operator([*equations, Inc(image, u.forward)])
+
+    def move_to(places):
+        return lambda _: np.copyto(sources.coordinates.data, places)
+
+    with pytest.raises(sg.Unsupported, match="crowded the sparse points of `Kernel`"):
+        op.advance(2, move_to(4))
+    u.data[:] = image.data[:] = 0
+    op.advance(2, move_to(spread))
+    arrivals = (spread == 4).all(axis=1).sum()
+    assert_allclose(image.data[4, 4, 4], 800 + arrivals / 10, rtol=2e-7)
+
+
+def test_an_override_that_makes_a_short_sum_long():
+    places, terms = listed("places", np.zeros(8, np.int32)), listed("terms", np.full(8, TENTH))
+    bins = field("bins", unit_grid(2, dtype=np.float32))
+    op = Operator(Inc(bins[places], terms))
+    op.apply(places=np.arange(100_000, dtype=np.int32) % 2, terms=np.full(100_000, TENTH))
+    assert_allclose(bins.data, 5000, rtol=2e-7)
+
+
+def test_derivatives_of_clustered_sinc_points():
+    u, points, equations = sinc_sources(33)
+    points.coordinates.data[:] = 4
+    tenths = points.data.copy()
+    _, (change,) = sg.jvp(Operator(equations), [u], [points], [tenths], time_M=0)
+    assert_allclose(change[1, 4, 4, 4], 400, rtol=2e-7)
+
+    # The adjoint of an interpolation is an injection.
+    recording = Operator([Eq(u.forward, u), points.interpolate(u)])
+    (gradient,) = sg.vjp(recording, [points], [u], time_M=0)[1]([tenths])
+    expected = np.zeros(u.shape)
+    expected[0, 4, 4, 4] = 400
+    assert_allclose(gradient, expected, rtol=2e-7)
+
+
+@LANGUAGES
+def test_the_gradient_of_a_table_that_is_looked_up_often(language):
+    places = listed("places", np.arange(100_000, dtype=np.int32) % 2)
+    table = field("table", unit_grid(2, dtype=np.float32))
+    found = listed("found", np.zeros(100_000, np.float32))
+    _, pullback = sg.vjp(Operator(Eq(found, table[places]), language=language), [found], [table])
+    assert_allclose(pullback([np.full(100_000, TENTH)])[0], 5000, rtol=2e-7)

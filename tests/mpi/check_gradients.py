@@ -88,3 +88,14 @@ def test_derivatives_of_heat_flow_between_walls(periodic):
         return [*gradients, *sg.jvp(op, [u], [k], [noise(SHAPE, 3)], time_M=3)[1]]
 
     assert_alike(derivatives)
+
+
+def test_the_gradient_of_a_cluster_of_sinc_receivers():
+    u = TimeFunction("u", Grid((33,) * 3, spacing=(1, 1, 1)))
+    traces = sg.SparseTimeFunction("traces", u.grid, 4000, 2, interpolation="sinc")
+    traces.coordinates.data[::2], traces.coordinates.data[1::2] = 4, 22
+    op = Operator([Eq(u.forward, u), traces.interpolate(u)])
+    (gradient,) = sg.vjp(op, [traces], [u], time_M=0)[1]([np.full((2, 4000), 0.1, np.float32)])
+    expected = np.zeros(u.shape_global)
+    expected[0, 4, 4, 4] = expected[0, 22, 22, 22] = 200
+    np.testing.assert_allclose(gradient, expected, rtol=2e-7)

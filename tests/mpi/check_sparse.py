@@ -70,3 +70,19 @@ def test_a_scan_along_the_points_is_refused_with_the_remedy():
     whole = Function("whole", dimensions=rec.dimensions, shape=rec.shape_global)
     Operator(Eq(whole, rec)).apply()
     assert np.array_equal(whole.data, rec.data_gather(rank=None))
+
+
+def test_a_cluster_of_sinc_sources_is_summed_in_double_precision():
+    u = TimeFunction("u", Grid((33,) * 3, spacing=(1, 1, 1)))
+    src = SparseTimeFunction("src", u.grid, 4000, 3, interpolation="sinc")
+    op = Operator([Eq(u.forward, u), src.inject(u.forward, src)])
+    src.data[:] = 0.1
+    # One cluster lies on a single rank, and the other reaches across the middle.
+    src.coordinates.data[::2], src.coordinates.data[1::2] = 4, 16.5
+    op.apply(time_M=1)
+    alone = TimeFunction("u", Grid((33,) * 3, spacing=(1, 1, 1), comm=MPI.COMM_SELF))
+    one = SparseTimeFunction("src", alone.grid, 1, 3, interpolation="sinc")
+    one.data[:], one.coordinates.data[:] = 400, 16.5
+    Operator(one.inject(alone.forward, one)).apply(time_M=0)
+    alone.data[1, 4, 4, 4] = 400
+    np.testing.assert_allclose(u.data_gather(rank=None)[0], alone.data[1], rtol=3e-7)

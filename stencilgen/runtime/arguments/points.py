@@ -196,7 +196,7 @@ def gather_table(table: PointTable, ids: Values, lowest: Values, weights: Values
 def scatter_table(table: PointTable, ids: Values, shares: Sequence[AxisWeights]) -> Table:
     """An entry for each way to choose one of a point's `shares` along each axis."""
     runs, memory = table.points.runs, dict[Array, Memory]()
-    run_end = None
+    run_ends = None
     if runs:
         assert table.run_weights is not None
         heads, lengths, weights = _as_runs(shares[-1], runs.longest)
@@ -216,8 +216,7 @@ def scatter_table(table: PointTable, ids: Values, shares: Sequence[AxisWeights])
         factors = [own.factor[choice] for own, choice in zip(shares, choices, strict=True)]
         memory[table.factors] = table_memory(np.stack(factors, axis=1))
     if runs:
-        ends = heads.index + lengths - 1
-        run_end = int(ends[choices[-1]].max()) if len(order) else None
+        run_ends = (heads.index + lengths - 1)[choices[-1]]
         memory |= {
             runs.numbers: table_memory(choices[-1]),
             table.ids: table_memory(ids[shares[-1].point]),
@@ -225,7 +224,7 @@ def scatter_table(table: PointTable, ids: Values, shares: Sequence[AxisWeights])
     else:
         memory[table.ids] = table_memory(ids[shares[-1].point[choices[-1]]])
     del choices, order, weights  # Together they are as large as the table.
-    scalars, listed = _indexed(table, cells, run_end)
+    scalars, listed = _indexed(table, cells, run_ends)
     return scalars, memory | listed
 
 
@@ -272,13 +271,13 @@ def _order(columns: list[Values]) -> Values:
     return keys % count
 
 
-def _indexed(table: PointTable, held: Memory, run_end: int | None = None) -> Table:
-    """Sorted cells, with their box and their index. The furthest run ends at `run_end`."""
+def _indexed(table: PointTable, held: Memory, run_ends: Values | None = None) -> Table:
+    """Sorted cells, with their box and their index. `run_ends` has the last cell of each run."""
     points, cells = table.points, held.values
     first = [int(column.min()) if len(cells) else 0 for column in cells.T]
     last = [int(column.max()) if len(cells) else -1 for column in cells.T]
-    if run_end is not None:
-        last[-1] = run_end
+    if run_ends is not None and len(cells):
+        last[-1] = int(run_ends.max())
     starts, bucket = _starts(cells, first, last)
     memory = {points.cells: held, points.starts: table_memory(starts)}
     is_head = np.zeros(len(cells), bool)
@@ -289,10 +288,23 @@ def _indexed(table: PointTable, held: Memory, run_end: int | None = None) -> Tab
     repeats[heads] = np.diff(heads, append=len(cells))
     memory[points.repeats] = table_memory(repeats)
     scalars: dict[Symbol, int] = {points.count: len(cells), points.bucket: bucket}
+    if run_ends is not None and len(cells):
+        scalars[points.most_repeats] = _deepest_overlap(is_head, cells[:, -1], run_ends)
+    else:
+        scalars[points.most_repeats] = int(repeats.max(initial=0))
     for axis, low, high in zip(table.box, first, last, strict=True):
         assert isinstance(axis.first, Symbol) and isinstance(axis.last, Symbol)
         scalars |= {axis.first: low, axis.last: high}
     return scalars, memory
+
+
+def _deepest_overlap(starts_row: Values, firsts: Values, lasts: Values) -> int:
+    """The most runs that cover one cell. Those of a row are together, from its `starts_row` on."""
+    # Lay the rows end to end. The deepest place is then at the start of some run.
+    row_offsets = np.cumsum(starts_row) * (lasts.max() - firsts.min() + 1)
+    starts, ends = np.sort(row_offsets + firsts), np.sort(row_offsets + lasts)
+    begun, ended = np.arange(1, len(starts) + 1), np.searchsorted(ends, starts)
+    return int((begun - ended).max())
 
 
 def _starts(cells: Values, first: list[int], last: list[int]) -> tuple[Values, int]:

@@ -60,7 +60,7 @@ class Ranks:
         self.point_axes = point_axes_of(program.symbol_table)
         self.team = program.symbol_table.fields[next(iter(self.distributions))].partition.mesh.team
         self._plans: dict[Any, Routes] = {}
-        self._code = ""
+        self._codes: dict[Build, str] = {}
 
     def threads(self, build: Build) -> Callable[[int | None], int]:
         """A function from the threads that are asked for, if any, to those that a run takes."""
@@ -170,8 +170,9 @@ class Ranks:
         return self._plans[key]
 
     def call(self, build: Build, binding: Binding, arguments: Any) -> KernelCall:
-        self._code = self._code or f"checksum {zlib.crc32(build.text().encode()):08x}"
-        return DistributedCall(build, binding, arguments, self._code)
+        if build not in self._codes:
+            self._codes[build] = f"checksum {zlib.crc32(build.text().encode()):08x}"
+        return DistributedCall(build, binding, arguments, self._codes[build])
 
 
 class DistributedArguments(Arguments):
