@@ -23,17 +23,18 @@ class Captures:
     arrays: list[Array]
     written: set[Array]
     scalars: list[Symbol]
-    tests_indices: bool
+    reports_faults: bool  # A failed index test, or a misfit.
 
     @staticmethod
     def of(launch: Launch) -> "Captures":
         body = launch.body
         own = {d.local for d in find(Define, body)} | {loop.index for loop in find(Iteration, body)}
+        symbols = symbols_in(body)
         return Captures(
             [array for array in arrays_in(body) if array not in own],
             arrays_written(body),
-            [symbol for symbol in symbols_in(body) if symbol not in own],
-            checks_indices(body),
+            [symbol for symbol in symbols if symbol not in own and symbol is not controls.MISFIT],
+            checks_indices(body) or controls.MISFIT in symbols,
         )
 
 
@@ -51,6 +52,8 @@ class DeviceWriter(FunctionWriter):
         raise NotImplementedError
 
     def name(self, item: Symbol | Array) -> str:
+        if self.on_device and item is controls.MISFIT:
+            return f"{self.fault()}[SG_MISFIT]"
         return self.locals(item, item.name) if self.on_device else super().name(item)
 
     def fault(self) -> str:

@@ -43,6 +43,7 @@ from stencilgen.passes.memory.live_ranges import find_iteration_locals
 from stencilgen.passes.memory.memspace import map_onmemspace
 from stencilgen.passes.memory.workspace import plan_workspace
 from stencilgen.passes.memory.zeros import write_zeros
+from stencilgen.passes.misfits import report_misfits
 from stencilgen.passes.narrow import narrow_integers
 from stencilgen.passes.outline import outline_stages, split_phases
 from stencilgen.passes.profiling import count_flops, time_sections
@@ -133,6 +134,7 @@ def _steps(target: Target, optimise: bool) -> list[tuple[Pass, bool]]:
         (vectorize_calls, host and optimise),
         (wrap_time_slots, True),
         (apply_layouts, True),
+        (partial(report_misfits, target=target), True),
         (hoist_invariants, optimise),
         (narrow_integers, optimise),
         # Where the data lives.

@@ -29,7 +29,7 @@ from stencilgen.ir import controls
 from stencilgen.ir.builders import along_row, trip_count
 from stencilgen.ir.context import context_members, stack_arrays
 from stencilgen.ir.evaluation import integer
-from stencilgen.ir.expr import HALF, Access, Array, Expr, Parameter, Symbol
+from stencilgen.ir.expr import HALF, Access, Array, Expr, Op, Parameter, Symbol
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import (
     Allocate,
@@ -306,7 +306,8 @@ class FunctionWriter:
     def directives(self, loop: Iteration, within: Order | None) -> Iterator[str]:
         """The pragmas in front of a loop."""
         if loop.order is Order.VECTOR:
-            yield "omp simd"
+            flags = ", ".join(map(self.spell, _flags_raised_in(loop)))
+            yield f"omp simd reduction(|:{flags})" if flags else "omp simd"
         elif loop.order is Order.THREADS and within is not Order.THREADS:
             # A stage's own loop may have very short iterations, and tiles have not.
             tag = "static" if self.function.role == "stage" else "runtime"
@@ -373,6 +374,16 @@ class FunctionWriter:
                 place = f"sg_place(&{spell(controls.WORKSPACE)}, &{spell(block)})"
                 return cgen.Assign(self.member(array), f"({c_type(array.dtype)}{SPACE}*){place}")
         raise AssertionError(f"{type(node).__name__} must be lowered before it reaches a back end")
+
+
+def _flags_raised_in(loop: Iteration) -> list[Expr]:
+    """The locals to which a loop does `flag = flag | value`, and which its lanes must not share."""
+    flags: list[Expr] = []
+    for statement in find(Expression, loop.body):
+        match statement:
+            case Expression(Symbol() as flag, Op("|", (first, _))) if first is flag:
+                flags.append(flag)
+    return list(dict.fromkeys(flags))
 
 
 def collapse_clause(loop: Iteration) -> str:

@@ -73,7 +73,7 @@ class CudaWriter(DeviceWriter):
             self.blocked, self.from_corners = launch, from_corners(launch, {*captures.scalars})
         parameters, opening = self._array_parameters(launch, captures)
         parameters += [(self.declarator(symbol), self.name(symbol)) for symbol in captures.scalars]
-        if captures.tests_indices:
+        if captures.reports_faults:
             word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
             parameters.append((word, self.fault_word))
         # The stage's name is the file's alone, so no other function can come by this one.

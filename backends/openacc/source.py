@@ -44,7 +44,7 @@ class OpenAccWriter(DeviceWriter):
             if self._is_mapped(a)
         ]
         pointers = [self.name(array) for array in captures.arrays if not self._is_mapped(array)]
-        if captures.tests_indices:
+        if captures.reports_faults:
             word = cgen.Pointer(cgen.Value("int64_t", self.fault()))
             copies.append(cgen.Initializer(word, self.fault_word))
             pointers.append(self.fault())

@@ -11,6 +11,8 @@ enum { SG_GRAIN = 256, SG_SLACK = 0, SG_SKEW = 0 };
 #define SG_SELDOM static inline
 #include "workspace.h"
 
+enum { SG_MISFIT = 1 };  // Its place among the two words at `fault`.
+
 // These three types lie in the kernel's context, and the runtime knows their sizes.
 
 typedef union
@@ -18,7 +20,7 @@ typedef union
   struct
   {
     int64_t *status;
-    int64_t *fault;  // On the device: the code of a failed index test.
+    int64_t *fault;  // On the device: the code of a failed index test, and that of a misfit.
     int64_t to_device, to_host;
     sg_timers timers;
   };
@@ -98,9 +100,9 @@ static inline void sg_close_workspace(sg_workspace *workspace, sg_device *device
 static inline void sg_take_fault_word(sg_device *device, const sg_workspace *workspace,
                                       const sg_block *block)
 {
-  int64_t none = 0;
+  int64_t none[2] = {0, 0};
   if ((device->fault = (int64_t *)sg_place(workspace, block)))
-    sg_check(device, sg_raw_copy(device->fault, &none, sizeof none, 1));
+    sg_check(device, sg_raw_copy(device->fault, none, sizeof none, 1));
 }
 
 static inline void sg_start_timer(sg_device *device)
@@ -120,6 +122,13 @@ static inline void sg_synchronise(sg_device *device)
   sg_check(device, sg_raw_settle_timers(&device->timers));
   if (device->fault && sg_check(device, sg_raw_copy(&code, device->fault, sizeof code, 0)))
     *device->status = code;
+}
+
+// The code of an integer field that a real did not fit. Unlike a status, it does not end the run.
+static inline void sg_fetch_misfit(sg_device *device, int64_t *misfit)
+{
+  if (device->fault && sg_is_well(device))
+    sg_check(device, sg_raw_copy(misfit, device->fault + SG_MISFIT, sizeof *misfit, 0));
 }
 
 static inline void sg_close_device(sg_device *device, int64_t *to_device, int64_t *to_host)

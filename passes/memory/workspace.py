@@ -17,7 +17,7 @@ from stencilgen.ir.algebra import add, mul, number
 from stencilgen.ir.expr import INT, Array, Expr, OpaqueType, Parameter
 from stencilgen.ir.kernel import Kernel, Target
 from stencilgen.ir.nodes import Allocate, Call, Callable, Node
-from stencilgen.ir.traversal import checks_indices, within_run
+from stencilgen.ir.traversal import checks_indices, symbols_in, within_run
 from stencilgen.passes.memory.live_ranges import LiveRange, live_ranges
 
 BLOCK = OpaqueType("block", 48)
@@ -41,10 +41,10 @@ def plan_workspace(kernel: Kernel, target: Target) -> Kernel:
         level = (number(buffer.slots), buffer.array.strides[0], number(buffer.array.dtype.itemsize))
         own = (workspace, buffer.state, buffer.array.buffer)
         reserving.append(Call("reserve_levels", own, True, level))
-    if target.device and checks_indices(kernel.functions):
+    if target.device and _reports_faults(kernel):
         word = Parameter("fault_block", BLOCK)
         reserving += _reserving(
-            Array("fault", INT, 1, "shared", (number(1),)), (workspace, word), always
+            Array("fault", INT, 1, "shared", (number(2),)), (workspace, word), always
         )
         placing.append(Call("take_fault_word", (controls.DEVICE, workspace, word), True))
     if any(array.scope == "thread" for array in ranges):
@@ -59,6 +59,10 @@ def plan_workspace(kernel: Kernel, target: Target) -> Kernel:
     closing = Call("close_workspace", (workspace, *state), True)
     kernel = replace(kernel, functions=(plan, *kernel.functions))
     return within_run(kernel, [Call(plan.name), opening, *placing], [closing])
+
+
+def _reports_faults(kernel: Kernel) -> bool:
+    return checks_indices(kernel.functions) or controls.MISFIT in symbols_in(kernel.functions)
 
 
 def _reserving(array: Array, objects: tuple[Expr, Expr], live_range: LiveRange) -> Iterator[Node]:

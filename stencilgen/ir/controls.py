@@ -19,6 +19,7 @@ STATUS = Parameter("status")
 OUT_OF_MEMORY = -1
 ROWS_TOO_LONG = -(1 << 20)  # For the 32-bit offsets of 2.5-D blocking.
 FP_FAULTS = Parameter("fp_faults")  # Whether an operation may have made a NaN or an infinity.
+MISFIT = Parameter("misfit")  # The code of an integer field that a real did not fit, or 0.
 BYTES_TO_DEVICE = Parameter("bytes_to_device")
 BYTES_TO_HOST = Parameter("bytes_to_host")
 TIMERS = Array("timers", DOUBLE, 1)  # The seconds of each stage.

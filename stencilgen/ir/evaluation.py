@@ -117,6 +117,7 @@ MEANINGS: dict[str, Meaning] = {
 # Besides these, `bitcast(value)` reads the bits of a value as its own type,
 # and `checked(index, first, last, code)` is an index that the kernel tests as it runs:
 # outside its limits it is clamped, and `code` is reported as the kernel's status.
+# `must_fit(value, fits, code)` is its value, and reports `code` as a misfit unless that `fits`.
 
 
 # The commonest of those, for two of Python's own integers.
@@ -186,6 +187,7 @@ class Evaluator:
     scalars: Scalars
     memory: Mapping[Array, Memory] = field(default_factory=dict)
     faults: list[int] = field(default_factory=list)
+    misfits: set[int] = field(default_factory=set)
     _known: dict[Expr, Any] = field(default_factory=dict, init=False)
 
     def __call__(self, node: Expr) -> Any:
@@ -207,6 +209,10 @@ class Evaluator:
                 if np.any((index < first) | (index > last)):
                     self.faults.append(int(code))
                 return np.clip(index, first, last)
+            case Op("must_fit", (value, fits, code)):
+                if not self(fits).all():
+                    self.misfits.add(int(self(code)))
+                return self(value)
             case Op("bitcast", (value,)):
                 return self(value).view(node.dtype)
             case Op(name, args):
@@ -220,7 +226,7 @@ class Evaluator:
         if axis not in self.scalars:
             return self
         scalars = {**self.scalars, axis: self.scalars[axis] + distance}
-        return Evaluator(scalars, self.memory, self.faults)
+        return Evaluator(scalars, self.memory, self.faults, self.misfits)
 
     def position(self, access: Access) -> tuple[Any, ...]:
         """The NumPy index of an access. A negative one is an error, and does not wrap."""

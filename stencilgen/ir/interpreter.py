@@ -45,12 +45,16 @@ def interpret(
     memory: Mapping[Array, Memory],
     stepped: Watcher = lambda loop, step: None,
     kept: dict[Array, Memory] | None = None,
+    misfits: set[int] | None = None,
 ) -> int:
     """Run the kernel's entry, and return its status. `stepped` hears of each turn of a loop.
 
     `kept` holds the temporaries that are live between steps, from one such run to the next.
+    `misfits` gets the code of each integer field that a real did not fit.
     """
-    machine = _Machine(kernel, {**memory, **(kept or {})}, stepped)
+    machine = _Machine(
+        kernel, {**memory, **(kept or {})}, stepped, set() if misfits is None else misfits
+    )
     for array in arrays_in(kernel.functions):
         if array.is_transient and array not in (kept or ()):
             shape = tuple(max(integer(length, scalars), 0) for length in array.shape)
@@ -76,13 +80,18 @@ def interpret(
 class _Machine:
     """Runs statements. The indices of a sweep are arrays that broadcast over its box."""
 
-    def __init__(self, kernel: Kernel, memory: dict[Array, Memory], stepped: Watcher) -> None:
+    def __init__(
+        self, kernel: Kernel, memory: dict[Array, Memory], stepped: Watcher, misfits: set[int]
+    ) -> None:
         self.functions = {function.name: function for function in kernel.functions}
-        self.memory, self.stepped = memory, stepped
+        self.memory, self.stepped, self.misfits = memory, stepped, misfits
         self.faults: list[int] = []
 
+    def evaluator(self, scalars: Scalars) -> Evaluator:
+        return Evaluator(scalars, self.memory, self.faults, self.misfits)
+
     def value(self, node: Expr, scalars: Scalars) -> Any:
-        return Evaluator(scalars, self.memory, self.faults)(node)
+        return self.evaluator(scalars)(node)
 
     def run(self, body: Body, scalars: dict[Symbol, Any]) -> None:
         for node in body:
@@ -94,7 +103,7 @@ class _Machine:
                 case Sweep() if node.boxes:
                     self.run(unrolled((node,)), scalars)
                 case Sweep() if node.scans:
-                    _run_scans(node, Evaluator(scalars, self.memory, self.faults))
+                    _run_scans(node, self.evaluator(scalars))
                 case Sweep():
                     with self.widened(_sums_of(node)):
                         self.sweep(node, scalars)
@@ -131,7 +140,7 @@ class _Machine:
         self.memory |= narrow
 
     def assign(self, statement: Expression, scalars: dict[Symbol, Any]) -> None:
-        evaluate = Evaluator(scalars, self.memory, self.faults)
+        evaluate = self.evaluator(scalars)
         target, value = statement.target, evaluate(statement.value)
         update = _UPDATES[statement.update] if statement.update else None
         if isinstance(target, Access):

@@ -42,6 +42,8 @@ def _well_typed(node: Expr) -> bool:
             return [dtype.kind for dtype in types] == ["c"]
         case Op("complex"):
             return [(t.kind, 2 * t.itemsize) for t in types] == [("f", node.dtype.itemsize)] * 2
+        case Op("must_fit"):
+            return types == [node.dtype, BOOL, INT]
         case Op("select"):
             return types == [BOOL, node.dtype, node.dtype]
         case Op() | Stencil() if HALF in types:  # It is only stored.

@@ -36,6 +36,7 @@ from stencilgen.lowering.counters import join_counters
 from stencilgen.lowering.diagnostics import review_equation, review_sequence, review_temporaries
 from stencilgen.lowering.equations import LoweredEquation
 from stencilgen.lowering.indices import check_dynamic_indices, mask_offset_reads
+from stencilgen.lowering.integer_stores import mark_integer_stores
 from stencilgen.lowering.moving_points import follow_moving_points
 from stencilgen.lowering.reductions import hoist_reductions
 from stencilgen.lowering.runge_kutta import complete_stages
@@ -54,6 +55,7 @@ class Program:
     kernel: Kernel
     symbol_table: SymbolTable
     checked: tuple[Array, ...]  # Status n means a bad index into `checked[n - 1]`.
+    from_reals: tuple[Array, ...]  # Misfit n means that a real did not fit `from_reals[n - 1]`.
     clocks: tuple[Clock, ...]  # One for each time loop.
     # The Operator of whose steps it takes only a part. It then leaves the fields' clocks alone.
     part_of: str | None = None
@@ -102,6 +104,7 @@ def lower(
     body, checked = check_dynamic_indices(body)
     body = mask_offset_reads(body, symbol_table)
     body = accumulate_accurately(body, symbol_table)
+    body, from_reals = mark_integer_stores(body, symbol_table)
     refuse_spacings_of_stretched_axes(symbol_table)
 
     in_boundaries = [value for field in symbol_table.arrays for value in boundary_values(field)]
@@ -110,7 +113,7 @@ def lower(
         likely_extents=symbol_table.likely_extents(),
         continued=frozenset(symbol_table.arrays[field] for field in symbol_table.continued),
     )
-    return Program(kernel, symbol_table, checked, ()).with_kernel(kernel)
+    return Program(kernel, symbol_table, checked, from_reals, ()).with_kernel(kernel)
 
 
 def substituted(

@@ -96,6 +96,9 @@ class _ScanSplitter:
                 return None
             onto, inner = self._onto(scan, lhs, rest), scan.of(self._stored(scan.operand))
             is_all = scan is rhs and not equation.update and isinstance(lhs, FieldAccess)
+            if is_all and self._stores_reals_as_integers(lhs, inner):
+                # Only an ordinary store converts a real safely, and reports one that does not fit.
+                return self._temporary(inner, onto, _operand(inner, self.translate).dtype)
             if is_all and lhs._expanded() is None and self._add_stage(lhs, inner, onto):
                 return lhs
             return self._temporary(inner, onto)
@@ -106,6 +109,11 @@ class _ScanSplitter:
             last.is_evaluated = True
             self.stages.append(self._placed(lower_equation(last, self.box, self.symbol_table)))
         return self.stages
+
+    def _stores_reals_as_integers(self, lhs: FieldAccess, scan: scans.Scan) -> bool:
+        if np.dtype(lhs.function.dtype).kind not in "iu" or scan.kind == "argsort":
+            return False
+        return bool(_operand(scan, self.translate).dtype.kind == "f")
 
     def _check_fields_along_time(self) -> None:
         for field in fields_in(self.equation):
@@ -147,7 +155,7 @@ class _ScanSplitter:
 
         return rewrite(expr, rule)
 
-    def _temporary(self, scan: scans.Scan, onto: Dimension | None) -> Any:
+    def _temporary(self, scan: scans.Scan, onto: Dimension | None, dtype: Any = None) -> Any:
         """Add a stage that puts a scan into a new TempFunction, and give the element of that."""
         roots = {d.root for d in dimensions_of(Eq(0, scan, implicit_dims=self._loops(scan)))}
         roots = roots - {d.root for d in scan.dims} | {onto} if onto else roots
@@ -167,7 +175,8 @@ class _ScanSplitter:
             )
         dimensions = [d for d in sizes if d in kept]
         shape = [sizes[d] for d in dimensions]
-        temporary = TempFunction(scan.kind, None, 0, dimensions, shape, self._type(scan))
+        dtype = self._type(scan) if dtype is None else dtype
+        temporary = TempFunction(scan.kind, None, 0, dimensions, shape, dtype)
         target = owner_of(self.equation.lhs)
         temporary.works_for = getattr(target, "name_in_messages", target.name)
         element = split_with(temporary, fields_in(self.equation))[dimensions]

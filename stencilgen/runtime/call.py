@@ -67,6 +67,7 @@ class KernelCall:
         self._workspace = Workspace(build, None)  # That of `context`.
         self._timers = aligned_copy(np.zeros(len(build.kernel.launch.sections)))
         self._outputs = Outputs(self)
+        self._misfits: set[int] = set()  # The interpreter's, which has no context to report in.
 
     def select(self, chunk: Chunk | None) -> None:
         """Take only a chunk of the run. None stands for all of it."""
@@ -265,6 +266,7 @@ class KernelCall:
     ) -> Outcome:
         runner, progress.ranges = self.runner, self.ranges
         progress.watchdog = self._outputs.watchdog(context, memory)
+        self._misfits.clear()
         try:
             if runner:
                 in_place = self.build.kernel.launch.in_place
@@ -276,10 +278,21 @@ class KernelCall:
             else:
                 outcome = self._interpret(scalars, memory, progress)
             self._record(progress)
-        except BaseException:  # Not `finally`, since an interrupt may cut the record itself short.
+        except BaseException as stop:  # Not `finally`: an interrupt may cut the record short.
             self._record(progress)
+            if isinstance(stop, KeyboardInterrupt):
+                self._warn_of_misfit_so_far(context)
             raise
         return outcome
+
+    def _warn_of_misfit_so_far(self, context: Any) -> None:
+        """A run that is resumed would know nothing of it."""
+        misfit = min(self._misfits, default=0)
+        if self.runner:
+            misfit = self.runner.executable.read(context, controls.MISFIT)
+        if misfit:
+            when = f"before `{self.binding.signature.name}` was interrupted"
+            self._outputs.report_misfit(misfit, when, may_raise=False)
 
     def _may_update_in_place(self, scalars: Scalars) -> bool:
         return bool(scalars[controls.IN_PLACE])
@@ -308,12 +321,13 @@ class KernelCall:
                     interrupts.deliver()
                     if progress.watchdog:
                         taken_in_loop = self.ranges[number].index(step) + 1
-                        progress.watchdog(number, step, taken_in_loop, False)
+                        misfit = min(self._misfits, default=0)
+                        progress.watchdog(number, step, taken_in_loop, False, misfit)
 
         with Bar(self.build.kernel.name, sum(map(len, self.ranges))) as bar:
-            status = interpret(kernel, scalars, memory, stepped, kept)
+            status = interpret(kernel, scalars, memory, stepped, kept, self._misfits)
         progress.is_complete = True
-        return Outcome(status, True)
+        return Outcome(status, True, misfit=min(self._misfits, default=0))
 
     def _record(self, progress: Progress) -> None:
         """Move the fields' clocks on to the steps that have been reached."""
@@ -341,16 +355,16 @@ class KernelCall:
                 self.binding.signature.name, outcome.status, self.build.program.checked
             )
         if progress.if_accepted is None:
-            self._outputs.review(outcome.fp_faults)
+            self._outputs.review(outcome.fp_faults, outcome.misfit)
         else:
-            progress.if_accepted.append(partial(self._review, outcome.fp_faults))
+            progress.if_accepted.append(partial(self._review, outcome))
         entries = TimedWork(self._work, self._timers.tolist())
         steps = sum(map(len, self.ranges))
         return PerformanceSummary(entries, seconds, self._grid_points, steps, outcome.traffic)
 
-    def _review(self, is_flagged: bool) -> None:
+    def _review(self, outcome: Outcome) -> None:
         """Unlike `Outputs.review` itself, this keeps the call alive until it is made."""
-        self._outputs.review(is_flagged)
+        self._outputs.review(outcome.fp_faults, outcome.misfit)
 
 
 def _raise_for_status(operator: str, status: int, checked: tuple[Array, ...]) -> None:

@@ -65,6 +65,7 @@ class Outcome:
     status: int
     fp_faults: bool  # Whether a NaN or an infinity may have been made.
     traffic: Traffic | None = None
+    misfit: int = 0  # See `controls.MISFIT`.
 
     def count(self, traffic: Traffic) -> None:
         """Add to its `traffic`."""
@@ -225,6 +226,9 @@ class Runner:
         outcome = Outcome(status, bool(read(context, controls.FP_FAULTS)))
         if outcome.fp_faults:
             self.executable.write(context, {controls.FP_FAULTS: 0})
+        if misfit := read(context, controls.MISFIT):
+            outcome.misfit = misfit
+            self.executable.write(context, {controls.MISFIT: 0})
         if self._is_on_device:
             up, down = controls.BYTES_TO_DEVICE, controls.BYTES_TO_HOST
             outcome.traffic = Traffic(read(context, up), read(context, down))
@@ -334,7 +338,7 @@ class Runner:
 
     def _watch(self, watchdog: Watchdog, context: Any, loop: int, step: int, taken: int) -> None:
         is_flagged = bool(self.executable.read(context, controls.FP_FAULTS))
-        watchdog(loop, step, taken, is_flagged)
+        watchdog(loop, step, taken, is_flagged, self.executable.read(context, controls.MISFIT))
 
     def _fastest(self, strides: tuple[int, ...], work: int) -> dict[str, Any]:
         """The functions to call. A run with enough `work` gets some with its strides built in."""

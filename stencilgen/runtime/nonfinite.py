@@ -3,6 +3,8 @@
 A run that makes one sets the processor's floating-point flags. One that only passes on a NaN from
 an input sets none, so that can be found only by a scan. A scan costs about as much as a time step:
 small fields get one after every run, and large ones as often as a `ScanBudget` allows.
+
+An integer field cannot show a NaN. There the kernel itself reports the store, as a "misfit".
 """
 
 import ctypes
@@ -57,13 +59,21 @@ class Watchdog:
 
     `scan(loop, step)` raises the error, and is not called until `first_scan` steps have been taken.
     Without a flag to go by, scans get rarer as the run goes on.
+    `report_misfit(code, step)` raises the error for an integer field.
     """
 
-    def __init__(self, scan: Callable[[int, int], None], first_scan: int) -> None:
-        self._scan, self._first_scan = scan, first_scan
+    def __init__(
+        self,
+        scan: Callable[[int, int], None],
+        first_scan: int,
+        report_misfit: Callable[[int, int], None],
+    ) -> None:
+        self._scan, self._first_scan, self._report_misfit = scan, first_scan, report_misfit
         self._loop, self._next_scan = -1, 0
 
-    def __call__(self, loop: int, step: int, taken: int, is_flagged: bool) -> None:
+    def __call__(self, loop: int, step: int, taken: int, is_flagged: bool, misfit: int) -> None:
+        if misfit:
+            self._report_misfit(misfit, step)
         if loop != self._loop:
             self._loop, self._next_scan = loop, 0
         if taken >= self._first_scan and (is_flagged or taken >= self._next_scan):
@@ -128,23 +138,20 @@ def report_nonfinite(name: str, values: NDArray[Any], after: str) -> None:
         )
 
 
-def report_lowest_integer(name: str, values: NDArray[Any], after: str) -> None:
-    """For an integer field in which reals were stored."""
-    if values.size and values.min() == np.iinfo(values.dtype).min:
-        _report(
-            f"`{name}` holds its lowest integer after {after}, which stands for NaN or for a real "
-            f"that {values.dtype.name} cannot hold. Limit the value with `Min` and `Max`, or "
-            "choose another with a `Piecewise`."
-        )
-
-
-def report_wrapped_integer(name: str, dtype: np.dtype[Any], after: str) -> None:
-    """For a narrow or unsigned field, in which such a real has become an ordinary value."""
-    _report(
-        f"`{name}` was given NaN, or a real far beyond {dtype.name}, by {after}, and holds a "
-        "number in its place. Limit the value with `Min` and `Max`, or choose another with a "
-        "`Piecewise`."
+def report_misfit(name: str, dtype: Any, when: str, may_raise: bool = True) -> None:
+    """Warn or raise, as the setting says, for an integer field that a real did not fit."""
+    if configuration["nonfinite"] == "ignore":
+        return
+    is_wrapped = dtype.kind == "u" or dtype.itemsize < 4
+    stored = "an ordinary number" if is_wrapped else "its lowest integer"
+    message = (
+        f"`{name}` was given NaN, or a real beyond {dtype.name}, {when}. It got {stored} instead. "
+        "Limit the value with `Min` and `Max`, or choose another with a `Piecewise`."
     )
+    if may_raise:
+        _report(message)
+    else:
+        warn(message, RuntimeWarning)
 
 
 def _report(message: str) -> None:

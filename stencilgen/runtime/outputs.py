@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from stencilgen.dsl.fields.timed import Timed
 from stencilgen.ir.analysis.regions import reads
 from stencilgen.ir.evaluation import Memory
-from stencilgen.ir.expr import DOUBLE, INT, INT32, Array
+from stencilgen.ir.expr import DOUBLE, Array
 from stencilgen.ir.nodes import Sweep
 from stencilgen.ir.traversal import arrays_written, find
 from stencilgen.runtime import nonfinite
-from stencilgen.runtime.integer_stores import has_stored_misfit, stores_reals
 from stencilgen.settings import configuration
 from stencilgen.storage.host import Storage
 
@@ -43,24 +42,13 @@ class Outputs:
             if self._call.is_reviewed(array) and space.holds(held)
         ]
 
-    @cached_property
-    def _from_reals(self) -> list[Array]:
-        """The integer outputs in which reals are stored."""
-        integers = (array for array in self._call.memory if array.dtype.kind in "iu")
-        outputs = filter(self._call.is_output, integers)
-        return [array for array in outputs if stores_reals(self._build.program.kernel, array)]
-
-    def review(self, is_flagged: bool) -> None:
+    def review(self, is_flagged: bool, misfit: int) -> None:
         """Report NaN and infinity after the run. `is_flagged` says that it may have made some."""
         policy = configuration["nonfinite"]
         if policy == "ignore":
             return
-        for array in self._from_reals:
-            held = self._call.memory[array]
-            if self._build.space.holds(held):
-                values = self._call.owned(array, held).values
-                if is_flagged or policy == "error" or values.size <= nonfinite.SMALL:
-                    self._review_integers(array, values)
+        if misfit:
+            self.report_misfit(misfit, f"in a run of `{self._name}`")
         if is_flagged or policy == "error":
             for array, held in self._on_host:
                 self._scan(array, held)
@@ -107,23 +95,10 @@ class Outputs:
                 return block.reshape(len(held.values), -1), clock.outputs[field].lead
         return block.reshape(1, -1), 0
 
-    def _review_integers(self, array: Array, values: NDArray[Any]) -> None:
-        """See `integer_stores.py`."""
-        if array.dtype in (INT32, INT):
-            nonfinite.report_lowest_integer(array.name, values, f"`{self._name}`")
-            return
-        call, program, launch = self._call, self._build.program, self._build.kernel.launch
-        wrapped = np.int64(np.iinfo(INT).min).astype(values.dtype)
-        is_at_hand = all(map(self._build.space.holds, call.memory.values()))
-        if launch.distribution or launch.layouts or not (is_at_hand and wrapped in values):
-            return
-        if self._build.compile_options.target.device and values.size > nonfinite.SMALL:
-            return  # Every run on a device is suspect, and NumPy would take far longer than it.
-        loops = zip(program.clocks, call.ranges, strict=True)
-        last_steps = {clock.loop.index: steps[-1] for clock, steps in loops if steps}
-        scalars = {**call.scalars, **last_steps}
-        if all(call.ranges) and has_stored_misfit(program.kernel, array, scalars, call.memory):
-            nonfinite.report_wrapped_integer(array.name, values.dtype, f"`{self._name}`")
+    def report_misfit(self, code: int, when: str, may_raise: bool = True) -> None:
+        """Report the integer field that has this code: see `lowering/integer_stores.py`."""
+        array = self._build.program.from_reals[code - 1]
+        nonfinite.report_misfit(array.name_in_messages, array.dtype, when, may_raise)
 
     def _scan(self, array: Array, held: Memory) -> None:
         # One contiguous block is quicker to look at than the rows in it.
@@ -193,7 +168,11 @@ class Outputs:
                     where = f"time step {step} of `{self._name}`, which has been stopped"
                     nonfinite.report_nonfinite(array.name_in_messages, values, where)
 
-        return nonfinite.Watchdog(scan, longest + lag + 1)
+        def stop_for_misfit(code: int, step: int) -> None:
+            when = f"by time step {step} of `{self._name}`, which has been stopped"
+            self.report_misfit(code, when)
+
+        return nonfinite.Watchdog(scan, longest + lag + 1, stop_for_misfit)
 
     def _state_of(self, body: Any) -> list[Array]:
         """What a time loop both reads and writes. Its other outputs may yet be overwritten."""

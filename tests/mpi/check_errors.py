@@ -99,3 +99,16 @@ def test_a_nan_on_one_rank_stops_all_soon(row):
     with sg.switchconfig(nonfinite="error"), pytest.raises(sg.NonFinite, match="time step"):
         op.apply(time_M=200_000)
     assert len(set(WORLD.allgather(u.latest_step))) == 1 and u.latest_step < 1350
+
+
+def test_a_nan_in_a_narrow_field_on_one_rank_stops_all_soon():
+    grid = sg.Grid(shape=(24, 4), topology="x")
+    f, count = TimeFunction("f", grid, save=1000), TimeFunction("count", grid, dtype=np.uint8)
+    f.data[3, -1, 0] = np.nan
+    op = Operator(Eq(count.forward, f))
+    with sg.switchconfig(nonfinite="error"):
+        with pytest.raises(sg.NonFinite, match="`count` was given NaN"):
+            op.apply(time_M=9)
+        with pytest.raises(sg.NonFinite, match=r"`count` was given NaN.*has been stopped"):
+            op.apply(time_M=998)
+    assert len(set(WORLD.allgather(count.latest_step))) == 1 and count.latest_step < 135

@@ -110,7 +110,7 @@ def test_a_nan_that_is_stored_in_an_integer_field_is_reported(dtype, grid, langu
     op = Operator(Eq(count, 2 * f), language=language)
     op.apply()
     f.data[1, 1] = np.nan
-    with pytest.warns(RuntimeWarning, match="`count` holds its lowest integer"):
+    with pytest.warns(RuntimeWarning, match=r"`count` was given NaN.* its lowest integer"):
         op.apply()
     with switchconfig(nonfinite="error"), pytest.raises(NonFinite):
         op.apply()
