@@ -276,22 +276,21 @@ def _indexed(table: PointTable, held: Memory, run_ends: Values | None = None) ->
     points, cells = table.points, held.values
     first = [int(column.min()) if len(cells) else 0 for column in cells.T]
     last = [int(column.max()) if len(cells) else -1 for column in cells.T]
-    if run_ends is not None and len(cells):
-        last[-1] = int(run_ends.max())
-    starts, bucket = _starts(cells, first, last)
-    memory = {points.cells: held, points.starts: table_memory(starts)}
     is_head = np.zeros(len(cells), bool)
     is_head[:1] = True
     for column in cells.T[: -1 if points.runs else None]:
         is_head[1:] |= column[1:] != column[:-1]
+    deepest = 0
+    if run_ends is not None and len(cells):
+        last[-1] = int(run_ends.max())
+        deepest = _deepest_overlap(is_head, cells[:, -1], run_ends)
+    starts, bucket = _starts(cells, first, last)
+    memory = {points.cells: held, points.starts: table_memory(starts)}
     heads, repeats = np.flatnonzero(is_head), np.zeros(len(cells), np.int64)
     repeats[heads] = np.diff(heads, append=len(cells))
     memory[points.repeats] = table_memory(repeats)
     scalars: dict[Symbol, int] = {points.count: len(cells), points.bucket: bucket}
-    if run_ends is not None and len(cells):
-        scalars[points.most_repeats] = _deepest_overlap(is_head, cells[:, -1], run_ends)
-    else:
-        scalars[points.most_repeats] = int(repeats.max(initial=0))
+    scalars[points.most_repeats] = deepest or int(repeats.max(initial=0))
     for axis, low, high in zip(table.box, first, last, strict=True):
         assert isinstance(axis.first, Symbol) and isinstance(axis.last, Symbol)
         scalars |= {axis.first: low, axis.last: high}
@@ -301,10 +300,14 @@ def _indexed(table: PointTable, held: Memory, run_ends: Values | None = None) ->
 def _deepest_overlap(starts_row: Values, firsts: Values, lasts: Values) -> int:
     """The most runs that cover one cell. Those of a row are together, from its `starts_row` on."""
     # Lay the rows end to end. The deepest place is then at the start of some run.
-    row_offsets = np.cumsum(starts_row) * (lasts.max() - firsts.min() + 1)
-    starts, ends = np.sort(row_offsets + firsts), np.sort(row_offsets + lasts)
-    begun, ended = np.arange(1, len(starts) + 1), np.searchsorted(ends, starts)
-    return int((begun - ended).max())
+    starts = np.cumsum(starts_row) * (lasts.max() - firsts.min() + 1)
+    ends = starts + lasts
+    starts += firsts
+    starts.sort()  # In place, since these arrays are as long as the table.
+    ends.sort()
+    ended = np.searchsorted(ends, starts)
+    del starts, ends
+    return int((np.arange(1, len(ended) + 1) - ended).max())
 
 
 def _starts(cells: Values, first: list[int], last: list[int]) -> tuple[Values, int]:
