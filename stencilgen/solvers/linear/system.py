@@ -67,7 +67,9 @@ class System:
                 budget = min(budget, max(2 * self._usual_iterations, _STALE_ITERATIONS))
             self._iterations += len(list(islice(krylov.iterations(norm, target, use_cg), budget)))
             earlier, norm = norm, krylov.true_residual()
-            if norm <= target or (krylov.has_arrived and norm < earlier / 2):
+            # BiCGStab can break down on its way, above all for a point source. It starts again.
+            may_go_on = krylov.has_arrived or (self._is_fresh and not use_cg)
+            if norm <= target or (may_go_on and norm < earlier / 2):
                 continue
             if krylov.has_arrived and self._is_rounding(norm):
                 break
