@@ -14,6 +14,7 @@ from stencilgen.ir.kernel import Target
 from stencilgen.lowering.operands import is_timed
 from stencilgen.lowering.parts import lower_whole, timed_between_steps, with_stand_ins
 from stencilgen.lowering.program import Program, lower, saved_arrays, substituted
+from stencilgen.lowering.uneven_axes import symmetric_axes
 from stencilgen.options import Options
 from stencilgen.passes.pipeline import LOWERING
 from stencilgen.runtime.actions import SplitCaller
@@ -64,10 +65,11 @@ class Compilation:
             )
         equations, numbers = substituted(equations, self.subs)
         equations = timed_between_steps(equations)
+        symmetric = symmetric_axes(equations)
 
         @limits.within_the_stack()
         def compile_part(own_name: str, own_equations: list[Any]) -> Caller:
-            program = replace(lower(own_name, own_equations, numbers, ()), part_of=name)
+            program = replace(lower(own_name, own_equations, numbers, (), symmetric), part_of=name)
             return self._optimised(program.with_kernel(program.kernel))
 
         target = Target(self._is_threaded, self.backend.device)

@@ -83,6 +83,7 @@ def _operator_for(stencil: Any, wrt: Any) -> tuple[Operator, list[Any], list[Any
         row = expression if free.data.all() else free * expression + (given - u)
         copies.append(Eq(u, given))
         rows.append(Eq(value, row))
+        rows[-1].is_implicit = True
         frees.append(free.data != 0)
     op = Operator([*copies, *rows], name="stencil")
     return op, [copy.rhs for copy in copies], [row.lhs for row in rows], _flat(frees)

@@ -23,6 +23,8 @@ Values = NDArray[Any]
 MARGIN = 64
 _HALF = Fraction(1, 2)
 FULL_ANGLE = {0: 1.0, 1: 2 * math.pi, 2: 4 * math.pi}  # By the power of the radius.
+LEAST_VOLUME = 0.25  # That a point may stand for, as a share of its cell's.
+_MOST_STRETCHING = 12  # Found by trial, on random nodes and media.
 _ITERATIONS = 100
 
 
@@ -46,6 +48,14 @@ class UnevenAxis:
     def rows(self) -> Values:
         """The index of each row of a table."""
         return np.arange(-MARGIN, len(self.nodes) + MARGIN)
+
+    def is_rough(self, order: int, nodes: slice = slice(None)) -> bool:
+        """Whether the spacing changes too fast for polynomial weights of this order to be stable.
+
+        That is by a factor of 2.1 from cell to cell at order 4, of 1.2 at 8, and of 1.05 at 16.
+        """
+        changes = np.diff(np.log(np.diff(self.nodes[nodes])))
+        return bool(np.any(np.abs(changes) > _MOST_STRETCHING / order**2))
 
     def positions(self, indices: Values, place: Fraction | float = 0) -> Values:
         """Where the points lie that are `place` cells above the nodes with these indices."""
@@ -84,8 +94,13 @@ class UnevenAxis:
 
         The operand lies `source` cells above the nodes, and the result `target` cells.
         """
-        samples = self.positions(self.rows[:, None] + np.array(offsets), source)
-        return _lagrange_weights(order, samples - self.positions(self.rows, target)[:, None])
+        distances = np.array(offsets) + float(source - target)
+        return self.polynomial_weights(order, self.rows + float(target), distances)
+
+    def polynomial_weights(self, order: int, indices: Values, distances: Values) -> Values:
+        """The same at any `indices`, for the points at these `distances`. Both may be halves."""
+        samples = self.positions(indices[:, None] + distances)
+        return _lagrange_weights(order, samples - self.positions(indices)[:, None])
 
     def radial_weights(
         self, order: int, offsets: Sequence[int], source: Fraction, target: Fraction
@@ -109,10 +124,10 @@ class UnevenAxis:
         # On the axis `f` vanishes, and `f/r` tends to its slope.
         weights = slope + self.power * np.divide(value, radius, out=slope.copy(), where=radius != 0)
         if order == 1 and self.has_centre:
-            return self._folded_at_centre(weights, offsets, source)
+            return self.folded_at_centre(weights, offsets, source)
         return weights
 
-    def _folded_at_centre(self, weights: Values, offsets: Sequence[int], place: Fraction) -> Values:
+    def folded_at_centre(self, weights: Values, offsets: Sequence[int], place: Fraction) -> Values:
         """A radial flux is odd in `r`, so its values at `-r` are taken from those at `r`."""
         samples = self.rows[:, None] + np.array(offsets) + float(place)
         is_image = (samples[:, :, None] == -samples[:, None, :]) & (samples[:, :, None] < 0)
@@ -142,10 +157,9 @@ class UnevenAxis:
 
     def conservative_order(self, place: Fraction, order: int) -> int:
         """`order`, if a divergence of that order conserves a sum with positive weights; else 2."""
-        is_possible = (
-            order > 2 and not self.power and _volume_ratios(self, place, order) is not None
-        )
-        return order if is_possible else 2
+        if order <= 2 or self.power or self.staggered_links(place, order) is None:
+            return 2
+        return order
 
     def volumes(self, place: Fraction, order: int) -> Values:
         """The weights of an integral: those under which a divergence of this order conserves."""
@@ -155,37 +169,59 @@ class UnevenAxis:
         """Of the fluxes below and above each point, in a difference that conserves `volumes`."""
         return self._finite_volume_weights(place) / self._ratios(place, order)[:, None]
 
+    def staggered_links(self, place: Fraction, order: int) -> Values | None:
+        """The weights of a staggered derivative at `place`, each row times its point's width.
+
+        The rows cover one period of the mirrored axis, and each flux's weights add up to zero.
+        None means that the nodes are too rough for that.
+        """
+        found = _telescoping_derivative(self, place, order)
+        return None if found is None else found[0]
+
     def _ratios(self, place: Fraction, order: int) -> Values:
         if self.conservative_order(place, order) == 2:
             return np.ones(len(self.rows))
-        ratios = _volume_ratios(self, place, order)
-        assert ratios is not None
+        found = _telescoping_derivative(self, place, order)
+        assert found is not None
+        _, ratios = found
         return ratios[self.rows % len(ratios)]
 
 
 @lru_cache(maxsize=16)
-def _volume_ratios(axis: UnevenAxis, place: Fraction, order: int) -> Values | None:
-    """The factors that turn the widths of the cells into weights for a wide staggered derivative.
+def _telescoping_derivative(
+    axis: UnevenAxis, place: Fraction, order: int
+) -> tuple[Values, Values] | None:
+    """`staggered_links`, and the factors that turn the widths of the cells into its widths.
 
     Such a derivative combines the differences between neighbouring fluxes. Its weighted sum
     telescopes if each difference gets a total weight of 1. That is a banded system over one period
-    of the mirrored axis, which Jacobi's iteration solves. None means that the nodes are too rough.
+    of the mirrored axis, which Jacobi's iteration solves.
     """
     period, offsets = np.arange(2 * len(axis.nodes) - 2), np.arange(-order // 2, order // 2)
-    fluxes = axis.positions(period[:, None] + offsets, place + _HALF)
-    weights = _lagrange_weights(1, fluxes - axis.positions(period, place)[:, None])
-    widths = axis.positions(period, place + _HALF) - axis.positions(period, place - _HALF)
-    of_differences = np.cumsum(weights[:, ::-1], axis=1)[:, ::-1] * widths[:, None]
+    points = period + float(place)
+    widths = axis.positions(points + 0.5) - axis.positions(points - 0.5)
+    weights = axis.polynomial_weights(1, points, offsets + 0.5) * widths[:, None]
+    of_differences = np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
+    of_differences[:, 0] = 0  # The weights of a row add up to that, but for rounding.
+
+    def at_fluxes(table: Values) -> Values:
+        return np.sum([np.roll(table[:, i], offset) for i, offset in enumerate(offsets)], axis=0)
+
     ratios = np.ones(len(period))
     for _ in range(_ITERATIONS):
-        shares = (np.roll(ratios * of_differences[:, i], k) for i, k in enumerate(offsets) if i)
-        residual = 1 - sum(shares)
+        residual = 1 - at_fluxes(ratios[:, None] * of_differences)
         ratios = ratios + residual / of_differences[:, order // 2]
-        if not 0.25 < ratios.min() <= ratios.max() < 4:
+        if not LEAST_VOLUME < ratios.min() <= ratios.max() < 1 / LEAST_VOLUME:
             return None
         if np.abs(residual).max() < 2e-15:
-            return ratios
-    return None
+            break
+    else:
+        return None
+    # The transpose is a derivative at the fluxes, which must have widths of their own.
+    links = ratios[:, None] * weights
+    gaps = axis.positions(points[:, None] + offsets + 0.5) - axis.positions(points)[:, None]
+    between = axis.positions(points + 1) - axis.positions(points)
+    return (links, ratios) if (at_fluxes(links * gaps) > LEAST_VOLUME * between).all() else None
 
 
 def _lagrange_weights(order: int, distances: Values) -> Values:

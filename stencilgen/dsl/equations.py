@@ -45,6 +45,7 @@ class Eq(Serialisable, sympy.Eq):
     update: Literal["add", "min", "max"] | None = None
     is_Matrix = False
     is_evaluated = False  # Then its fields already stand where the left side needs them.
+    is_implicit = False  # Then a solver inverts its right side, as in a Solve.
     subdomain: Region | None
     implicit_dims: tuple[Dimension, ...]
 

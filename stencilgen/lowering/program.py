@@ -46,6 +46,7 @@ from stencilgen.lowering.symbols import SymbolTable
 from stencilgen.lowering.tables import refuse_spacings_of_stretched_axes
 from stencilgen.lowering.temporaries import ExpandedEquation, expand_scalars
 from stencilgen.lowering.time_loops import in_time_loops
+from stencilgen.lowering.uneven_axes import Anchors, symmetric_axes, with_chosen_weights
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,20 @@ class Program:
 
 
 def lower(
-    name: str, expressions: Any, subs: Mapping[Any, Any] | None = None, requests: Requests = ()
+    name: str,
+    expressions: Any,
+    subs: Mapping[Any, Any] | None = None,
+    requests: Requests = (),
+    symmetric: Anchors | None = None,
 ) -> Program:
-    """Lower the equations of the Operator `name`. `requests` are the steps of its Schedule."""
+    """Lower the equations of the Operator `name`. `requests` are the steps of its Schedule.
+
+    A part of an Operator is told along which axes the whole has `symmetric` weights.
+    """
     # Rewrite the equations, still in sympy, until each assigns to an element of a field.
     baked, replacements = _substitutions({} if subs is None else subs)
     given = _within_limits(name, list(_flattened(expressions)))
-    equations = _prepared(given, replacements)
+    equations = _prepared(given, replacements, symmetric)
 
     # Make a sweep of each.
     symbol_table = SymbolTable(baked)
@@ -132,10 +140,16 @@ def _within_limits(name: str, equations: list[Eq]) -> list[Eq]:
     return equations
 
 
-def _prepared(given: list[Any], replacements: dict[Any, Any]) -> list[ExpandedEquation]:
+def _prepared(
+    given: list[Any], replacements: dict[Any, Any], symmetric: Anchors | None
+) -> list[ExpandedEquation]:
     """The equations with Runge-Kutta stages, integrals, moving points and scalars written out."""
     equations = [equation.subs(replacements) for equation in given] if replacements else given
-    return expand_scalars(follow_moving_points(hoist_reductions(complete_stages(equations))))
+    expanded = expand_scalars(follow_moving_points(hoist_reductions(complete_stages(equations))))
+    equations = [own.equation for own in expanded]
+    axes = symmetric_axes(equations) if symmetric is None else symmetric
+    weighted = with_chosen_weights(equations, axes)
+    return [replace(own, equation=new) for own, new in zip(expanded, weighted, strict=True)]
 
 
 def _refuse_replacing_in_boundaries(

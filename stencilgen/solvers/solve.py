@@ -68,6 +68,7 @@ class Solve(HostEquation):
     [0.0, 3.0, 4.0, 3.0, 0.0]
     """
 
+    is_implicit = True
     rtol: float
     atol: float
     maxiter: int

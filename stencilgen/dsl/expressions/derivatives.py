@@ -138,9 +138,12 @@ class Derivative(Differentiable):
         return self._make(args, self.partials, self.transposed, self.default_order)
 
     def _description(self) -> Entries:
+        partials = [dict(vars(partial)) for partial in self.partials]
+        for entries in partials:
+            del entries["weighting"]  # Each Operator chooses that anew.
         return {
             "operands": self.args,
-            "partials": [dict(vars(partial)) for partial in self.partials],
+            "partials": partials,
             "transposed": self.transposed,
             "default_order": self.default_order,
         }
@@ -165,7 +168,9 @@ class Derivative(Differentiable):
             (p.order, p.fd_order, p.side, p.x0, p.rotated, p.prefers_centre, p.source, p.is_radial)
             for p in self.partials
         ]
-        return (*self.args, *(p.dimension for p in self.partials), f"{options}{self.transposed}")
+        weightings = [p.weighting for p in self.partials] if len(self.args) > 3 else ""
+        dimensions = (p.dimension for p in self.partials)
+        return (*self.args, *dimensions, f"{options}{self.transposed}{weightings}")
 
     def __call__(
         self,

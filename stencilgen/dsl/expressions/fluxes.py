@@ -7,7 +7,7 @@ flux midway between the points, where the inner one is centred:
     (k*u.dx).dx  ->  (k[x + 1/2]*(u[x + 1] - u[x]) - k[x - 1/2]*(u[x] - u[x - 1])) / h**2
 
 Along a stretched or radial axis this is done at every order, with wider differences. Two centred
-ones in a row would couple each wave to a spurious short one there, and both would grow.
+ones in a row would couple each wave to a spurious short one there.
 
 A derivative that was given a `side` or `weights` is left as it is. So is `(k*u.dx).dx.T`, whose two
 differences lean opposite ways already.

@@ -4,7 +4,7 @@ The last three functions read the arguments of `Derivative` into those parts.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from fractions import Fraction
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import sympy
 
 from stencilgen.differences import stencils
+from stencilgen.differences.symmetric import Symmetry, Weighting
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, dimensions_in, displacement
 from stencilgen.dsl.expressions.differentiable import FieldAccess, lift, rewrite
@@ -55,6 +56,7 @@ class Partial:
     prefers_centre: bool = False  # With no `side`, it is centred also at orders 1 and 2.
     source: Fraction | None = None  # Where in its cell the operand lies, if its fields do not tell.
     is_radial: bool = False  # It is the radial term of a divergence or of a Laplacian.
+    weighting: Symmetry | Weighting = Weighting.UNDECIDED  # Along a stretched or radial axis.
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Taps:
     offsets: tuple[int, ...]
     weights: tuple[Any, ...]
     scale: Any
+    volumes: Any = field(default=None, compare=False)  # Of the rows, if its weights are symmetric.
 
 
 def moved(expr: Any, dimension: Dimension, points: Any) -> Any:

@@ -12,10 +12,12 @@ from typing import Any
 
 import sympy
 
+from stencilgen.differences.axes import UnevenAxis
+from stencilgen.differences.symmetric import End, Stencil, Symmetry, Weighting, symmetric_weights
 from stencilgen.dsl.dimensions import Dimension, dimensions_in
 from stencilgen.dsl.expressions.coordinates import Coordinate
 from stencilgen.dsl.expressions.differentiable import FieldAccess
-from stencilgen.dsl.expressions.search import grid_of
+from stencilgen.dsl.expressions.search import fields_in, grid_of
 from stencilgen.dsl.expressions.tables import table_along
 from stencilgen.dsl.expressions.taps import Partial, Taps
 from stencilgen.exceptions import Unsupported
@@ -57,10 +59,36 @@ def with_local_weights(
         )
     axis, name = location.uneven_axis, f"d{location.dimension.name}{partial.order}"
     offsets = tuple(range(min(taps.offsets), max(taps.offsets) + 1))
-    weigh = axis.radial_weights if partial.is_radial else axis.derivative_weights
-    columns = weigh(partial.order, offsets, source, target).T
-    weights = tuple(table_along(location.args[0], f"{name}_weight", own) for own in columns)
-    return Taps(taps.dimension, offsets, weights, sympy.S.One)
+    stencil = Stencil(partial.order, target, len(offsets), partial.is_radial)
+    is_centred = offsets[0] + offsets[-1] == 2 * (target - source)
+    symmetry = _symmetry_of(derivative, partial, axis)
+    if symmetry and is_centred and stencil.has_symmetric_form:
+        rows, volumes = symmetric_weights(axis, stencil, symmetry)
+    else:
+        weigh = axis.radial_weights if partial.is_radial else axis.derivative_weights
+        rows, volumes = weigh(partial.order, offsets, source, target), None
+    weights = tuple(table_along(location.args[0], f"{name}_weight", own) for own in rows.T)
+    return Taps(taps.dimension, offsets, weights, sympy.S.One, volumes)
+
+
+def _symmetry_of(derivative: Any, partial: Partial, axis: UnevenAxis) -> Symmetry | None:
+    """What `lowering/uneven_axes.py` has chosen for a partial, if that is symmetric weights.
+
+    A stencil that `.evaluate` or `solve` writes out sooner may be stepped or iterated too. So it
+    keeps the sources at the centre of a radius.
+    """
+    if isinstance(partial.weighting, Symmetry):
+        return partial.weighting
+    if partial.weighting is Weighting.POLYNOMIAL or not (partial.is_radial and axis.has_centre):
+        return None
+    is_odd = partial.order == 1 or any(map(is_odd_about_centre, fields_in(derivative)))
+    return Symmetry((End.ODD if is_odd else End.EVEN, End.SMOOTH))
+
+
+def is_odd_about_centre(field: Any) -> bool:
+    """Whether a field on a radial grid changes its sign across the axis of symmetry."""
+    sides = field.grid and field.boundaries.get(field.grid.root.dimensions[0])
+    return bool(sides and sides[0] and sides[0].b.is_zero)
 
 
 def as_divergence(term: Any) -> Any:

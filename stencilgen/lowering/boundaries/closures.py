@@ -48,11 +48,19 @@ def closure_of(face: BoundaryFace, symbol_table: SymbolTable, lead: int = 0) -> 
     return replace(closure, shares=FluxShares(*earlier))
 
 
-def _chosen(face: BoundaryFace, couplings: Couplings) -> Closure:
+def ghosts_of(face: BoundaryFace, couplings: Couplings) -> GhostKind:
+    """The kind of ghost points that a face gets."""
     if not isinstance(face.rule, Robin) or face.rule.order == 2:
-        return Closure(GhostKind.MIRRORED)
+        return GhostKind.MIRRORED
     if face.rule.order == 4:
-        return Closure(GhostKind.FOURTH_ORDER)
+        return GhostKind.FOURTH_ORDER
+    ghosts, _ = _best_ghosts(face, couplings)
+    return ghosts
+
+
+def _chosen(face: BoundaryFace, couplings: Couplings) -> Closure:
+    if not isinstance(face.rule, Robin) or face.rule.order:
+        return Closure(ghosts_of(face, couplings))
     ghosts, media = _best_ghosts(face, couplings)
     is_always_fourth_order = ghosts is GhostKind.FOURTH_ORDER and not media
     if not _has_flux(face) or is_always_fourth_order:
@@ -69,6 +77,8 @@ def _best_ghosts(face: BoundaryFace, couplings: Couplings) -> tuple[GhostKind, t
     chains = couplings.chains(field, couplings.loop(field))
     if not any(chain.partials for chain in chains):
         return fourth_order if _is_harmless(face, couplings) else mirrors
+    if _is_rough_beside(face):
+        return mirrors
     if couplings.diffuses(field):
         across = [chain for chain in chains if chain.along(face.dimension)]
         media = tuple(dict.fromkeys(m for c in across if c.field is field for m in c.media))
@@ -144,9 +154,7 @@ def _needs_mirrors(face: BoundaryFace, couplings: Couplings) -> bool:
         return True
     if field.shape_global[face.position] <= walls.POINTS:
         return True
-    # Beside a curved wall, a solution is neither odd nor even.
-    across = (p for chain in couplings.chains(field) for p in chain.along(face.dimension))
-    if face.rule.is_symmetric and not any(p.is_radial and p.fd_order >= 4 for p in across):
+    if face.rule.is_symmetric and not _is_curved_for(face, couplings):
         return True
     highest = _highest_order(face, couplings)
     # A plate or a dispersive wave needs a second condition, which only the mirror implies.
@@ -157,6 +165,27 @@ def _needs_mirrors(face: BoundaryFace, couplings: Couplings) -> bool:
         transfer.lhs.function is field if isinstance(transfer, Injection) else highest == 0
         for transfer in couplings.transfers
     )
+
+
+def _is_curved_for(face: BoundaryFace, couplings: Couplings) -> bool:
+    """Whether a field meets a curved wall, beside which no solution is odd or even.
+
+    A coefficient does not count: its mirror image keeps `div(k*grad(u))` symmetric.
+    """
+    chains = couplings.chains(face.field)
+    across = (partial for chain in chains for partial in chain.along(face.dimension))
+    if not any(partial.is_radial and partial.fd_order >= 4 for partial in across):
+        return False
+    others = (chain for e in couplings.equations for chain in couplings.chains_in(e.rhs))
+    media = sympy.Tuple(*(medium for chain in others for medium in chain.media))
+    return face.field not in fields_in(media) or couplings.is_stepped(face.field)
+
+
+def _is_rough_beside(face: BoundaryFace) -> bool:
+    """Whether the nodes from which ghosts of order 4 are made are too uneven for stable steps."""
+    nearest = slice(-walls.POINTS - 1, None) if face.side else slice(walls.POINTS + 1)
+    axis = face.stretched_axis
+    return axis is not None and axis.is_rough(face.field.space_order, nearest)
 
 
 def _is_harmless(face: BoundaryFace, couplings: Couplings) -> bool:

@@ -4,7 +4,7 @@ Which ghost points are stable depends on the kind of equation: diffusion or wave
 medium or a varying one. `closures.py` asks these questions.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
@@ -16,7 +16,7 @@ from stencilgen.dsl.dimensions import Dimension, dimensions_in
 from stencilgen.dsl.equations import Eq
 from stencilgen.dsl.expressions.derivatives import Derivative
 from stencilgen.dsl.expressions.differentiable import FieldAccess, evaluate, rewrite
-from stencilgen.dsl.expressions.search import accesses_in, nodes
+from stencilgen.dsl.expressions.search import accesses_in, fields_in, nodes
 from stencilgen.dsl.expressions.staggering import evaluated_for
 from stencilgen.dsl.expressions.taps import Partial
 from stencilgen.dsl.fields.sparse import PointTransfer
@@ -50,13 +50,16 @@ class _Linearity(IntEnum):
 
 
 class Couplings:
-    """The analysis of one Operator. A Runge-Kutta stage counts as the field that it steps."""
+    """The analysis of one Operator. A Runge-Kutta stage counts as the field that it steps.
 
-    def __init__(self, equations: Sequence[Eq]) -> None:
-        self.equations = equations
+    It follows the derivatives of the fields that have boundaries, and of those in `also_follow`.
+    """
+
+    def __init__(self, equations: Sequence[Eq], also_follow: Collection[Any] = ()) -> None:
+        self.equations, self._also_follow = equations, also_follow
         self.written = {target_of(equation) for equation in equations}
         self.transfers = [equation for equation in equations if isinstance(equation, PointTransfer)]
-        self._chains_in = cache(self._find_chains)
+        self.chains_in = cache(self._find_chains)
         self._linearity_of = cache(self._find_linearity)
         self._loop_of = cache(self._find_loop)
         self.written_out = cache(_as_elements)
@@ -64,7 +67,7 @@ class Couplings:
     def chains(self, field: Any, equations: Sequence[Eq] | None = None) -> list[DerivativeChain]:
         """The derivatives that are taken of a field in some equations, by default in all."""
         chosen = self.equations if equations is None else equations
-        found = (chain for equation in chosen for chain in self._chains_in(equation.rhs))
+        found = (chain for equation in chosen for chain in self.chains_in(equation.rhs))
         return [chain for chain in found if stepped(chain.field) is stepped(field)]
 
     def second_derivatives(self, field: Any, dimension: Dimension) -> list[Derivative]:
@@ -87,7 +90,7 @@ class Couplings:
     def _second_derivatives_in(
         self, node: Any, field: Any, dimension: Dimension
     ) -> Iterator[Derivative]:
-        own = [chain for chain in self._chains_in(node) if stepped(chain.field) is field]
+        own = [chain for chain in self.chains_in(node) if stepped(chain.field) is field]
         if max((chain.order_along(dimension) for chain in own), default=0) != 2:
             return
         if isinstance(node, Derivative) and any(d.axis == dimension.axis for d in node.dims):
@@ -170,16 +173,17 @@ class Couplings:
 
     def _find_chains(self, node: Any) -> tuple[DerivativeChain, ...]:
         if isinstance(node, FieldAccess):
-            return (DerivativeChain(node.function),) if node.function.boundaries else ()
+            is_followed = node.function.boundaries or node.function in self._also_follow
+            return (DerivativeChain(node.function),) if is_followed else ()
         if isinstance(node, Derivative):
             return tuple(dict.fromkeys(self._differentiated(node)))
-        return tuple(dict.fromkeys(c for argument in node.args for c in self._chains_in(argument)))
+        return tuple(dict.fromkeys(c for argument in node.args for c in self.chains_in(argument)))
 
     def _differentiated(self, node: Derivative) -> Iterator[DerivativeChain]:
         operand, weights = node.args[0], node.weights
         partials = tuple(partial for partial in node.partials if partial.dimension.is_Space)
         factors = tuple(self._media_in(operand)) if partials else ()
-        for chain in self._chains_in(operand):
+        for chain in self.chains_in(operand):
             media = tuple(dict.fromkeys(chain.media + factors))
             is_standard = chain.is_standard and not weights
             yield DerivativeChain(chain.field, chain.partials + partials, media, is_standard)
@@ -197,7 +201,7 @@ class Couplings:
             factor for factor in factors if self._linearity_of(factor) is not _Linearity.UNIFORM
         ]
         if varying:
-            main = max(varying, key=lambda f: (f.has(Derivative), bool(self._chains_in(f))))
+            main = max(varying, key=lambda f: (f.has(Derivative), bool(self.chains_in(f))))
             varying.remove(main)
             yield from self._media_in(main)
         if varying:
@@ -237,10 +241,25 @@ def _as_elements(expr: Any) -> Any:
     return rewrite(evaluate(expr), lambda n: n.indexify() if isinstance(n, FieldAccess) else None)
 
 
+def is_constraint(equation: Eq) -> bool:
+    """Whether it is solved for a field whose past does not matter, such as a pressure."""
+    return equation.is_implicit and len(_own_levels(equation)) == 1 and not _order_in_time(equation)
+
+
 def _reads_two_levels(equation: Eq) -> bool:
-    """Whether it reads its own field at two times, as a wave equation does."""
+    """Whether it reads its own field at two known times, as a wave equation does."""
+    unknown = 1 if equation.is_implicit else 0
+    return len(_own_levels(equation)) > 1 + unknown or _order_in_time(equation) > unknown
+
+
+def _own_levels(equation: Eq) -> set[Any]:
     field = target_of(equation)
-    levels = {value_of(access) for access in accesses_in(equation.rhs) if access.function is field}
+    return {value_of(access) for access in accesses_in(equation.rhs) if access.function is field}
+
+
+def _order_in_time(equation: Eq) -> int:
+    """That of the highest derivative in time that it takes of its own field."""
     derivatives = (node for node in nodes(equation.rhs) if isinstance(node, Derivative))
-    in_time = (node for node in derivatives if any(d.is_Time for d in node.dims))
-    return len(levels) > 1 or any(a.function is field for d in in_time for a in accesses_in(d))
+    own = (node for node in derivatives if target_of(equation) in fields_in(node))
+    orders = (max(order, 1) for node in own for d, order in node.variable_count if d.is_Time)
+    return max(orders, default=0)

@@ -29,9 +29,10 @@ from typing import Any
 import numpy as np
 import sympy
 
-from stencilgen.differences.axes import MARGIN
+from stencilgen.differences.axes import MARGIN, UnevenAxis, Values
 from stencilgen.dsl.expressions.complex import is_complex
 from stencilgen.dsl.expressions.differentiable import FieldAccess, rewrite
+from stencilgen.dsl.expressions.fluxes import compact
 from stencilgen.dsl.expressions.opaque import Opaque
 from stencilgen.dsl.expressions.search import accesses_in
 from stencilgen.dsl.expressions.tables import TableEntry
@@ -97,8 +98,7 @@ class _WallStencil:
         self.face, self.taps = face, _taps_across(face, couplings.written_out(derivative))
         self.rows = range(max(self.taps, default=0))
         self.axis = face.field.grid.root.uneven_axes.get(face.dimension.axis)
-        if self.axis and not derivative.partials[0].is_radial:
-            self.axis = replace(self.axis, power=0)
+        self.volumes = _volumes_of(derivative, face, self.axis) if self.axis else None
 
     def shares(self, power: int) -> list[Any]:
         """What ghosts of `2*d**power` give each row, times the volume of its cell."""
@@ -128,10 +128,9 @@ class _WallStencil:
 
     def _volume(self, row: int) -> Any:
         face = self.face
-        if not self.axis:
+        if self.volumes is None:
             return sympy.S.One if row or face.stagger else sympy.S.Half
-        volumes = self.axis.volumes(Fraction(face.stagger), face.field.space_order // 2 * 2)
-        own, nearest = (volumes[self._index(count) + MARGIN] for count in (row, 0))
+        own, nearest = (self.volumes[self._index(count) + MARGIN] for count in (row, 0))
         return sympy.Float(own / nearest)
 
     def _looked_up(self, row: int, node: Any) -> Any:
@@ -145,6 +144,17 @@ class _WallStencil:
         face = self.face
         size = {face.dimension.symbolic_size: face.field.shape_global[face.position]}
         return int(face.index_inside(row).subs(size))
+
+
+def _volumes_of(derivative: Any, face: BoundaryFace, axis: UnevenAxis) -> Values:
+    """For each row of a stretched or radial axis, its weight in the sum that is conserved."""
+    for taps in compact(derivative).taps:
+        if taps.dimension.axis == face.dimension.axis and taps.volumes is not None:
+            is_on_wall = np.isin(axis.rows + float(face.stagger), (0, len(axis.nodes) - 1))
+            return np.where(is_on_wall, taps.volumes / 2, taps.volumes)
+    if not derivative.partials[0].is_radial:
+        axis = replace(axis, power=0)
+    return axis.volumes(Fraction(face.stagger), face.field.space_order // 2 * 2)
 
 
 def _taps_across(face: BoundaryFace, written_out: Any) -> dict[int, Any]:
