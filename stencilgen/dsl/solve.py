@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
 import sympy
 from sympy.logic.boolalg import Boolean
 
@@ -12,12 +13,13 @@ from stencilgen.dsl.expressions.differentiable import (
     FieldAccess,
     evaluate,
     lift,
+    plain,
     rewrite,
     with_written_form,
 )
 from stencilgen.dsl.expressions.fluxes import compact
 from stencilgen.dsl.expressions.homes import place_of
-from stencilgen.dsl.expressions.parentheses import without_parentheses, written_form
+from stencilgen.dsl.expressions.parentheses import Parentheses, without_parentheses, written_form
 from stencilgen.dsl.expressions.search import accesses_in, nodes
 from stencilgen.dsl.expressions.staggering import evaluated_for
 from stencilgen.dsl.fields.tensors import TensorFunction
@@ -63,6 +65,7 @@ def solve(eq: Any, target: Any, **ignored: Any) -> Any:
     if not isinstance(target, FieldAccess | sympy.Symbol):
         raise InvalidType(f"`solve` needs a field such as `u.forward` as its target, not {target}.")
     lagged = isinstance(target, FieldAccess) and _is_bare_and_steady(residual, target)
+    with_derivatives = residual
     if isinstance(target, FieldAccess) and not lagged:
         residual = _expose(residual, target)
         _refuse_implicit(residual, target)
@@ -73,10 +76,65 @@ def solve(eq: Any, target: Any, **ignored: Any) -> Any:
             f"`{target}` does not occur in the equation, so it cannot be solved for."
         )
     solution, form = -rest / slope, written_form(residual)
+    may_round = slope.is_Add or accesses_in(slope)  # A plain `1/dt` cancels exactly.
+    if may_round and (step := _as_increment(with_derivatives, target)) is not None:
+        return with_written_form(solution, step)
     if form == residual:
         return lift(solution)
     slope, rest = _split(without_parentheses(form, around=target), target, lagged)
     return with_written_form(solution, written_form(-rest / slope))
+
+
+def _as_increment(residual: Any, target: Any) -> Any:
+    """The solution as a known time level plus a change, or None if it has no such form.
+
+        m*u.dt2 - f    =>    u + (m*(u - u.backward)/dt**2 + f)/(m/dt**2)
+
+    In sympy's form, `u` is multiplied by `m/dt**2` and divided by it again. The rounding of that
+    acts as a steady force, which in float32 moves the mean of a wave by a fifth in 5,000 steps.
+    """
+    if not isinstance(target, FieldAccess) or np.dtype(target.function.dtype).kind not in "fc":
+        return None
+    found = {node: _weights_in_time(node, target) for node in nodes(residual)}
+    differences = {node: weights for node, weights in found.items() if target in weights}
+    known = [level for weights in differences.values() for level in weights if level != target]
+    if not known:
+        return None
+    base = min(known, key=lambda level: abs(_steps(level) - _steps(target)))
+    change = sympy.Dummy("change")
+
+    def from_base(node: Any) -> Any:
+        if node not in differences:  # Inside another derivative, one lies at other levels.
+            return node if isinstance(node, Derivative) else None
+        weights = differences[node]
+        others = (level for level in weights if level not in (base, target))
+        terms = (-weights[level] * Parentheses(plain(base - level)) for level in others)
+        return sympy.Add(weights[target] * change, *terms)
+
+    form = written_form(_expose(rewrite(residual, from_base), target))
+    if target in nodes(form):  # As in a stiff decay, where the change would cancel all of `base`.
+        return None
+    slope, rest = _split(without_parentheses(form, around=change), change, lagged=False)
+    return sympy.Add(base, Parentheses(written_form(-rest / slope)))
+
+
+def _weights_in_time(node: Any, target: FieldAccess) -> dict[FieldAccess, Any]:
+    """The weight of each level, if `node` is a difference in time at the target's own point."""
+    if not (isinstance(node, Derivative) and all(d.is_Time for d in node.dims)):
+        return {}
+    if not isinstance(node.expr, FieldAccess) or node.expr.function is not target.function:
+        return {}
+    total = evaluate(node)
+    weights = {level: sympy.diff(plain(total), level) for level in accesses_in(total)}
+    is_here = all(_position(level, False) == _position(target, False) for level in weights)
+    is_counted = all(_steps(level).is_number for level in weights)
+    return weights if is_here and is_counted and sympy.Add(*weights.values()) == 0 else {}
+
+
+def _steps(access: FieldAccess) -> Any:
+    """How many levels after the present one it lies."""
+    pairs = zip(_position(access, True), _position(access.function, True), strict=True)
+    return sympy.Add(*(index - present for index, present in pairs))
 
 
 def _only(given: Any) -> Any:
@@ -158,14 +216,9 @@ def _refuse_implicit(residual: Any, target: FieldAccess) -> None:
 
 def _refuse_later_levels(residual: Any, target: FieldAccess) -> None:
     """Raise if the equation reads a level that comes after the target's."""
-
-    def steps(access: FieldAccess) -> Any:
-        pairs = zip(_position(access, True), _position(access.function, True), strict=True)
-        return sympy.Add(*(index - present for index, present in pairs))
-
-    ahead = steps(target)
+    ahead = _steps(target)
     for use in _uses(residual, target):
-        beyond = (steps(use) - ahead) * ahead
+        beyond = (_steps(use) - ahead) * ahead
         if beyond.is_number and beyond > 0:
             raise InvalidArgument(
                 f"The equation holds `{use}`, which is not known yet when `{target}` is computed. "

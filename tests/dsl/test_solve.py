@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import sympy
 from helpers import computed, field, noise, run, shifted, unit_grid
@@ -90,3 +91,39 @@ def test_target_must_be_a_field():
     u = wave()
     with pytest.raises(TypeError, match="target"):
         solve(u.dt - 1, 2 * u.forward)
+
+
+@pytest.mark.parametrize("language", ["numpy", "openmp"])
+def test_a_steady_background_stays_as_it_is_in_float32(language):
+    """Air at rest. Multiplying it by `m/dt**2` and dividing again would round it ever further."""
+    grid = unit_grid(16, dtype=np.float32, periodic=True)
+    m, damp = field("m", grid, 1 / np.linspace(1.1, 2.6, 16) ** 2), field("damp", grid, 0.01)
+    waves = [TimeFunction(name=f"p{n}", grid=grid, time_order=2, space_order=2) for n in range(4)]
+    a, b, c, d = waves
+    residuals = [
+        m * a.dt2 - a.laplace,
+        m * b.dt2 + damp * b.dt - b.laplace,
+        Constant(name="mass", value=0.7) * c.dt2 + 0.013 * c.dtc - c.laplace,
+        m * d.dt - d.laplace,
+    ]
+    for p in waves:
+        p.data[:] = 101325
+    steps = [Eq(p.forward, solve(r, p.forward)) for p, r in zip(waves, residuals, strict=True)]
+    run(steps, language, time_m=1, time_M=50, dt=0.03)
+    for p in waves:
+        assert (p.data == 101325).all()
+
+
+def test_a_stiff_implicit_decay_keeps_its_digits():
+    grid = unit_grid(4, dtype=np.float32)
+    u, rate = TimeFunction(name="u", grid=grid), field("rate", grid, 1e9)
+    u.data[0] = 1
+    run(Eq(u.forward, solve(u.dt + rate * u.forward, u.forward)), time_M=0, dt=1)
+    assert_allclose(u.data[1], 1e-9, rtol=1e-6)
+
+
+def test_a_difference_in_time_inside_another_is_taken_at_its_own_levels():
+    u, m = wave(), field("m", GRID, 3)
+    step = solve(m * (u.dt.dtl(fd_order=1) + u.dt), u.forward)
+    expected = (3 * u.data[1] - u.data[0]) / 2
+    assert_allclose(computed(step, GRID, time_m=1, time_M=1, dt=1), expected)
