@@ -18,6 +18,7 @@ import sympy
 from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.expressions.differentiable import FieldAccess
 from stencilgen.dsl.expressions.search import nodes
+from stencilgen.dsl.fields.sparse import SparseFunction
 from stencilgen.dsl.fields.timed import Timed
 from stencilgen.dsl.runge_kutta import SAMPLES
 from stencilgen.dsl.symbols import Origin
@@ -62,9 +63,9 @@ class Clock:
         self.loop, self.dimension = loop, symbol_table.dimensions[loop.index]
         self.direction = loop.order.direction  # 1, or -1 if the steps run backward.
         self.token = object()  # Stands for this loop in the fields' histories.
-        self.dt_name = self.dimension.unit.name
-        # The length of a step is this many times `dt`.
-        self.dt_factor = float(self.dimension.spacing.as_coeff_Mul()[0])
+        # The length of a step is `dt_factor` times `dt`, or times a Constant that stands for that.
+        factor, self.dt_symbol = symbol_table.step_along(self.dimension).as_coeff_Mul()
+        self.dt_factor, self.dt_name = float(factor), self.dt_symbol.name
         self.origin = Origin.of(self.dimension)
         self.low, self.high = self.dimension.symbolic_min, self.dimension.symbolic_max
         self.first = self.low if self.direction > 0 else self.high
@@ -104,6 +105,9 @@ class Clock:
         sampled = {f for f in (*read, *written) if not f.ring and f not in self.carried}
         self.sampled = frozenset(field.name for field in sampled)
         self.traces_read = frozenset(field.name for field in sampled if field not in written)
+        # A saved field knows the time of its newest level. Receivers keep nothing but samples.
+        receivers = (field for field in sampled if isinstance(field, SparseFunction))
+        self.traces = self.traces_read | {field.name for field in receivers}
         # Whether a step reads levels of several times, which it takes to lie `dt` apart.
         stepped = [self.outputs[field] for field in self.carried]
         self.is_multistep = len({o.lead for o in stepped}) > 1 or any(o.depth > 1 for o in stepped)
@@ -216,15 +220,17 @@ def clocks_of(body: Body, symbol_table: SymbolTable) -> tuple[Clock, ...]:
     return tuple(Clock(loop, symbol_table, body[:position]) for position, loop in loops)
 
 
-def counted_times(expressions: Iterable[Any]) -> set[Dimension]:
+def counted_times(expressions: Iterable[Any], symbol_table: SymbolTable) -> set[Dimension]:
     """The time dimensions for which an expression has `time*dt`, and not `grid.time`."""
     found = set()
     for expr in expressions:
         for product in (node for node in nodes(expr, skip=FieldAccess) if node.is_Mul):
             bases = [factor.as_base_exp()[0] for factor in sympy.Mul.make_args(product)]
             for step in (base.as_coeff_Add()[1] for base in bases):
-                is_time = isinstance(step, Dimension) and step.is_Time
-                if is_time and step.unit in bases and not expr.has(Origin.of(step)):
+                if not (isinstance(step, Dimension) and step.is_Time):
+                    continue
+                dt = symbol_table.step_along(step).as_coeff_Mul()[1]
+                if dt in bases and not expr.has(Origin.of(step)):
                     found.add(step.root)
     return found
 

@@ -19,7 +19,7 @@ from stencilgen.dsl.expressions.search import check_size
 from stencilgen.dsl.fields.discrete import DiscreteFunction
 from stencilgen.dsl.fields.layouts import index_map_of
 from stencilgen.dsl.schedule import Requests
-from stencilgen.dsl.symbols import Maximum, Minimum, Size, Spacing
+from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Size, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
 from stencilgen.ir.analysis.liveness import live_between_steps
 from stencilgen.ir.analysis.uses import uses_of
@@ -41,6 +41,7 @@ from stencilgen.lowering.moving_points import follow_moving_points
 from stencilgen.lowering.reductions import hoist_reductions
 from stencilgen.lowering.runge_kutta import complete_stages
 from stencilgen.lowering.schedules import with_plans
+from stencilgen.lowering.step_length import find_dt_stand_ins
 from stencilgen.lowering.subdomains import lower_on_boxes
 from stencilgen.lowering.symbols import SymbolTable
 from stencilgen.lowering.tables import refuse_spacings_of_stretched_axes
@@ -116,7 +117,9 @@ def lower(
     refuse_spacings_of_stretched_axes(symbol_table)
 
     in_boundaries = [value for field in symbol_table.arrays for value in boundary_values(field)]
-    symbol_table.counted_times = counted_times([*(s.equation.rhs for s in stages), *in_boundaries])
+    values = [*(stage.equation.rhs for stage in stages), *in_boundaries]
+    find_dt_stand_ins(symbol_table, values, replacements)
+    symbol_table.counted_times = counted_times(values, symbol_table)
     kernel = Kernel.of(name, body).with_facts(
         likely_extents=symbol_table.likely_extents(),
         continued=frozenset(symbol_table.arrays[field] for field in symbol_table.continued),
@@ -127,9 +130,18 @@ def lower(
 def substituted(
     expressions: Any, subs: Mapping[Any, Any] | None
 ) -> tuple[list[Eq], dict[Any, Any]]:
-    """The scalar equations after the replacements in `subs`, and its remaining numbers."""
+    """The scalar equations after the replacements in `subs`, and what lowering still needs.
+
+    That is its numbers, and the Constant that it has put in the place of `dt`.
+    """
     baked, replacements = _substitutions({} if subs is None else subs)
-    return [e.subs(replacements) if replacements else e for e in _flattened(expressions)], baked
+    equations = [e.subs(replacements) if replacements else e for e in _flattened(expressions)]
+    steps = {
+        old: new
+        for old, new in replacements.items()
+        if isinstance(old, Spacing) and isinstance(new.as_coeff_Mul()[1], Constant)
+    }
+    return equations, baked | steps
 
 
 def _within_limits(name: str, equations: list[Eq]) -> list[Eq]:

@@ -82,6 +82,7 @@ class SymbolTable:
         self.axis_tables: dict[Any, Any] = {}
         self.subsampled: dict[Expr | None, ConditionalDimension] = {}  # By `time // factor`.
         self.counted_times: set[Dimension] = set()  # Those for which an equation has `time*dt`.
+        self.dt_stand_ins: dict[Any, Any] = {}  # What the equations have in place of a `dt`.
         self.couplings: Any = None  # The Couplings of the equations, which choose the ghosts.
         self.closures: dict[Any, Any] = {}  # The Closure that has been chosen for each wall.
         # What each call must check, or do, before it runs.
@@ -112,6 +113,10 @@ class SymbolTable:
                 name = symbol.name
             self.parameters[symbol] = Parameter(name, INT if whole else DOUBLE)
         return self.parameters[symbol]
+
+    def step_along(self, time: Dimension) -> Any:
+        """The length of a step: a number times `dt`, or times the Constant that stands for it."""
+        return time.spacing.xreplace(self.dt_stand_ins)
 
     def fixed_at(self, symbol: Any) -> Any:
         """The number that `subs` gave a symbol, as a Python number."""

@@ -191,7 +191,7 @@ class Adaptive:
         """None leaves it to what the controller remembers."""
         assert self._controller is not None
         if given is not None:
-            unit = self._clock.dimension.unit
+            unit = self._clock.dt_symbol
             return self._clock.dt_factor * float(self._run.binding.checked(unit, given))
         if self._controller.remembers(self._start):
             return None

@@ -48,7 +48,7 @@ class StepExpression:
         helpers = _helpers_of(expression, substituted(equations, None)[0])
         self._caller = compile_alike(caller.name, [*helpers, Eq(self._result[0], expression)])
         self._reads_time = any(clock.reads_time for clock in self._caller.program.clocks)
-        unit = self._clock.dimension.unit
+        unit = self._clock.dt_symbol
         if unit in self._caller.program.symbol_table.parameters and not self._reads_time:
             raise InvalidArgument(
                 f"`{unit}={expression}` depends on `{unit}` itself. Use only the fields."

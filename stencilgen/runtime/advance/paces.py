@@ -126,7 +126,7 @@ class RunTime:
 def why_dt_is_fixed(program: Program) -> str | None:
     """Why all steps of one run must have the same length, if they must."""
     clock, symbol_table, body = program.clocks[0], program.symbol_table, program.kernel.entry.body
-    unit = clock.dimension.unit
+    unit = clock.dt_symbol
     if unit in symbol_table.baked:
         return f"`subs` has fixed `{unit}`"
     if unit not in symbol_table.parameters:
@@ -186,7 +186,7 @@ class Until:
 
     def _dt(self) -> float:
         """It is looked up each time, since a callback may change a Constant."""
-        binding, unit = self._run.binding, self._clock.dimension.unit
+        binding, unit = self._run.binding, self._clock.dt_symbol
         value = binding.default(unit) if self._given is None else self._given
         if value is None:
             raise InvalidArgument(
@@ -212,8 +212,8 @@ class Until:
             return [(nearest, dt if reason else span / nearest)]
         if not (fitting or self._time.is_known) and clock.is_multistep:
             reason = reason or "the first time levels lie a whole step apart"
-        if clock.leapfrogs and clock.traces_read:
-            reason = reason or "the fields leapfrog, and read a sample for each step"
+        if clock.traces:  # After a shorter step, every later sample would be out of time.
+            reason = reason or f"`{min(clock.traces)}` has a sample for each step"
         if reason:
             ends = (now + clock.direction * count * dt for count in (fitting, fitting + 1))
             raise InvalidArgument(

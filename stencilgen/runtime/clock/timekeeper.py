@@ -76,8 +76,8 @@ class Timekeeper:
         set_before = {self._fields.get(formal) for formal in clock.set_before}
         self._inputs = [pair for pair in self._leaders[1] if pair[0] not in set_before]
         self._outputs = [one for one in self._stepped.values() if one.field not in set_before]
-        self._dt_parameter = binding.symbol_table.parameters.get(clock.dimension.unit)
-        unit = clock.dimension.unit
+        self._dt_parameter = binding.symbol_table.parameters.get(clock.dt_symbol)
+        unit = clock.dt_symbol
         self._has_dt = (
             unit in binding.given
             or isinstance(unit, Constant)
@@ -132,7 +132,7 @@ class Timekeeper:
             return
         clock, dt = self.clock, self.dt
         if is_advance and clock.counts_steps and dt and abs(self.origin) > 1e-6 * abs(dt):
-            time, unit = clock.dimension, clock.dimension.unit
+            time, unit = clock.dimension, clock.dt_symbol
             raise InvalidArgument(
                 f"The equations take `{time}*{unit}` for the time, which it no longer is once "
                 f"`{unit}` has changed or `latest_time` has been set. Write `grid.time`."

@@ -17,7 +17,7 @@ def is_same_step(one: float, other: float) -> bool:
 
 def step_length(clock: Clock, value: Callable[[Any], Any]) -> float | None:
     """The length of a step, if the call has one. `value` gives that of a symbol, or None."""
-    number = value(clock.dimension.unit)
+    number = value(clock.dt_symbol)
     return None if number is None else clock.dt_factor * float(number)
 
 

@@ -15,6 +15,7 @@ from stencilgen import (
     InvalidArgument,
     InvalidType,
     Operator,
+    SparseTimeFunction,
     TimeDimension,
     TimeFunction,
     runge_kutta,
@@ -143,3 +144,16 @@ def test_a_constant_named_until_can_still_be_given():
     u = timed()
     operator(Eq(u.forward, u + Constant("until"))).advance(2, until=3)
     assert u.latest[0] == 6
+
+
+@pytest.mark.parametrize("is_source", [True, False])
+def test_no_step_is_shortened_beside_a_trace(is_source):
+    """Each shorter step would use up a whole sample, and the trace would run ahead of the time."""
+    u = timed()
+    trace = SparseTimeFunction(name="trace", grid=GRID, npoint=1, nt=9, coordinates=[(2,)])
+    transfer = trace.inject(u.forward, trace) if is_source else trace.interpolate(u)
+    op = operator(Eq(u.forward, u + DT), transfer)
+    with pytest.raises(InvalidArgument, match=r"`trace` has a sample .* Run until 0.5 or 0.75"):
+        op.advance(until=0.6, dt=0.25)
+    assert op.advance(until=0.75, dt=0.25).steps == 3
+    assert_allclose(u.latest, 0.75)

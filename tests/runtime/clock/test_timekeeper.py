@@ -538,3 +538,34 @@ def test_a_coefficient_is_continued_from_what_was_set():
     operator(Eq(u.forward, u + (k * u.dxc).dxc / 9)).advance(3)
     operator(Eq(twin.forward, twin + (steady * twin.dxc).dxc / 9)).advance(3)
     assert_allclose(u.latest, twin.latest)
+
+
+@pytest.mark.parametrize("how", ["subs", "subs and Solve", "in the equation", "its name"])
+def test_a_constant_that_stands_for_dt_keeps_the_clock(how):
+    """The scheme is exact for `time**2`, if its levels follow the step."""
+    u, step = timed(time_order=2), Constant(name="dt" if how == "its name" else "k", value=0.5)
+    u.data[1] = 0.25
+    falling = Eq(u.forward, solve(u.dt2 - 2, u.forward))
+    if how == "subs":
+        op = Operator(falling, subs={DT: step}, language="numpy")
+    elif how == "subs and Solve":
+        op = Operator(Solve(u.dt2 - 2, u.forward), subs={DT: step}, language="numpy")
+    elif how == "in the equation":
+        op = operator([falling.subs(DT, step), Eq(timed("now").forward, TIME.subs(DT, step))])
+    else:
+        op = operator(falling.subs(DT, step))
+    op.advance(3)
+    step.data = 0.25
+    op.advance(4)
+    assert u.latest_time == 3
+    assert_allclose(u.latest, 9)
+    op.advance(until=3.625)
+    assert_allclose(u.latest, 3.625**2)
+
+
+def test_time_goes_on_between_equations_that_have_numbers_for_dt():
+    u = timed()
+    operator(Eq(u.forward, 3 * TIME).subs(DT, 0.5)).advance(4)
+    operator(Eq(u.forward, 3 * TIME).subs(DT, 0.25)).advance(5)
+    assert_allclose(u.latest, 9)
+    assert u.latest_time == 3.25
