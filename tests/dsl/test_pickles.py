@@ -72,6 +72,8 @@ def test_pickles_of_earlier_releases_load(path, monkeypatch):
     # Format 1 does not hold the order in which arithmetic was written, which decides the last bits.
     if path.stem.endswith("-1"):
         monkeypatch.setattr(translator, "as_written", lambda expr: expr)
+    # A stored time step keeps the arithmetic that `solve` gave it, which is sympy's in these.
+    monkeypatch.setattr("stencilgen.dsl.solve._as_increment", lambda residual, target: None)
     loaded, made = pickle.loads(path.read_bytes()), getattr(pickled, path.stem.split("-")[0])()
     if isinstance(made, Operator):
         assert results(loaded) == results(made)
