@@ -31,6 +31,7 @@ from stencilgen.ir.algebra import (
     select,
     shift,
 )
+from stencilgen.ir.analysis.cancellation import sums_that_must_cancel
 from stencilgen.ir.analysis.constants import Factors, are_moderate, symbols_of
 from stencilgen.ir.expr import (
     DOUBLE,
@@ -368,8 +369,17 @@ def contract_products(kernel: Kernel) -> Kernel:
 
     Left to the C compiler, they differ between a vector loop and its remainder, and results would
     then depend on tile sizes and on the number of threads.
+
+    Fused, `a*a - b*b` is not zero where `a` equals `b`, but the rounding error of one product, and
+    its root may be NaN. So sums in which that could matter are left as they are.
     """
-    return map_values(kernel, lambda value: rewrite(value, _contracted))
+    nodes = list(subexpressions(kernel.functions))
+    unfused = sums_that_must_cancel(nodes)
+    done: dict[Expr, Expr] = {}
+    for node in nodes:
+        rebuilt = rebuild(node, tuple(done[arg] for arg in node.args))
+        done[node] = rebuilt if node in unfused else _contracted(rebuilt)
+    return map_values(kernel, lambda value: done.get(value, value))
 
 
 def _contracted(node: Expr) -> Expr:

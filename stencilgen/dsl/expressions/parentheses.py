@@ -6,12 +6,14 @@
 | `1e-19 * n * n` | `1e-19 * n**2` | overflows for the density of a plasma |
 | `exp(x - 90.0)` | `8e-40 * exp(x)` | is zero times infinity |
 | `10 * (T - 273)` | `10*T - 2730` | loses digits near 273 |
+| `sqrt(1 - r/0.3)` | `sqrt(1 - 3.33*r)` | is NaN at 0.3 |
 
 An expression stays in sympy's form, so that it compares, prints and simplifies as usual. Beside
 that it carries its *written form*, in which `Parentheses` keep sympy from rearranging. An Operator
 computes the written form. Algorithms of sympy, such as `expand`, return expressions without one.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -141,7 +143,14 @@ def written_operands(operator: str, operands: list[Any], result: Any) -> list[An
         return operands if len(_terms(result)) < count - 1 else list(map(_as_term, operands))
     if _cancel(first, second, divides=operator == "truediv"):
         return operands
+    if operator == "truediv" and _has_inexact_reciprocal(second) and _is_pointwise(first):
+        return [_as_factor(first, second), Parentheses(second)]
     return [_as_factor(first, second), _as_factor(second, first)]
+
+
+def _has_inexact_reciprocal(divisor: Any) -> bool:
+    """Whether it is a float that is no power of two. sympy would multiply by its reciprocal."""
+    return bool(divisor.is_Float and divisor) and abs(math.frexp(divisor)[0]) != 0.5
 
 
 def _terms(expr: Any) -> list[Any]:
@@ -189,7 +198,7 @@ def written_arguments(function: Any, arguments: list[Any]) -> list[Any]:
     """The arguments from which `function` builds the written form of its result."""
     if function in _ROUNDING:
         return arguments
-    if function is sympy.Abs and arguments[0].is_Add and arguments[0].has(sympy.I):
+    if function in (sympy.Abs, sympy.re, sympy.im) and arguments[0].has(sympy.I):
         return [in_parentheses(written_form(arguments[0]))]  # sympy would square the parts.
     if function in (sympy.sqrt, sympy.cbrt, sympy.root, sympy.Abs):
         return list(map(_as_factor, arguments))

@@ -6,7 +6,7 @@ is done in float64, and rounded where it meets a field. Shifts, masks and casts 
 operands in the types that those have in NumPy.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,8 @@ from stencilgen.lowering.symbols import SymbolTable, stored_type
 from stencilgen.lowering.tables import field_of
 
 _LONGEST_PRODUCT = 64  # Higher powers are left to the maths library.
+# The functions that end or jump at some value, which their operand may be meant to reach exactly.
+_WITH_AN_EDGE = (sympy.asin, sympy.acos, sympy.acosh, sympy.sign)
 
 
 def precision_of(expressions: Iterable[Any]) -> np.dtype[Any]:
@@ -82,6 +84,11 @@ def precision_of(expressions: Iterable[Any]) -> np.dtype[Any]:
     types = {np.dtype((n.function if isinstance(n, FieldAccess) else n).dtype) for n in parts}
     widest = max((np.finfo(dtype).bits for dtype in types if dtype.kind in "fc"), default=64)
     return SINGLE if widest <= 32 else DOUBLE
+
+
+def _holds_a_difference(expr: Any) -> bool:
+    sums = (node for node in nodes(expr, skip=FieldAccess) if node.is_Add)
+    return any(term.as_coeff_Mul()[0].is_negative for total in sums for term in total.args)
 
 
 class Translator:
@@ -95,12 +102,27 @@ class Translator:
         self.dimensions: dict[Dimension, None] = {}
         self._known: dict[Any, Expr] = {}
         self._typed: dict[Any, Expr] = {}
+        self._keeps_divisions = False
+        self._known_with_divisions: dict[Any, Expr] = {}
 
     def __call__(self, expr: Any) -> Expr:
-        if expr not in self._known:
+        known = self._known_with_divisions if self._keeps_divisions else self._known
+        if expr not in known:
             form = as_written(expr) if differs_as_written(expr) else expr
-            self._known[expr] = self._translate(form)
-        return self._known[expr]
+            known[expr] = self._translate(form)
+        return known[expr]
+
+    def _with_divisions(self, lower: Callable[[Any], Expr], expr: Any) -> Expr:
+        """`lower(expr)`, in which a field that is divided by a constant really is divided.
+
+        Elsewhere it is multiplied by the reciprocal, which is faster. But `r*(1/R)` may exceed 1
+        where `r` equals `R`, which makes `sqrt(1 - r/R)` NaN and `r/R <= 1` false.
+        """
+        before, self._keeps_divisions = self._keeps_divisions, True
+        try:
+            return lower(expr)
+        finally:
+            self._keeps_divisions = before
 
     def _translate(self, expr: Any) -> Expr:
         match expr:
@@ -146,7 +168,9 @@ class Translator:
             case sympy.Piecewise():
                 return self._piecewise(expr)
             case sympy.logic.boolalg.Boolean():
-                return self._logic(expr)
+                return self._with_divisions(self._logic, expr)
+            case _ if isinstance(expr, _WITH_AN_EDGE):
+                return self._with_divisions(lambda call: function_value(call, self), expr)
             case sympy.Derivative():
                 return self(Derivative(expr.expr, *expr.variable_count))
             case sympy.UnevaluatedExpr():
@@ -282,6 +306,11 @@ class Translator:
             # A true division, so that `n / 49` is whole wherever 49 divides n.
             above, below = literal_ratio(coefficient)
             return quotient([above, *top], [below, *bottom])
+        if self._keeps_divisions and len(top) == 1 and self._is_data(top[0]):
+            above, below = literal_ratio(coefficient)
+            if abs(above.value) == 1 and not any(map(self._is_data, bottom)):
+                divisor = as_type(mul(*unify([below, *bottom], real=True)), self.precision)
+                return quotient([as_type(above, self.precision), *top], [divisor])
         weak = quotient(*([f for f in side if not self._is_data(f)] for side in (top, bottom)))
         factors = [literal(coefficient), weak, *filter(self._is_data, top)]
         rounded = [as_type(factor, self.precision) for factor in factors]
@@ -289,7 +318,8 @@ class Translator:
 
     def _power(self, base: Any, exponent: Any) -> Expr:
         """Small positive powers in halves and thirds become roots and products."""
-        value = self(base)
+        may_turn_nan = not exponent.is_integer and _holds_a_difference(base)
+        value = self._with_divisions(self, base) if may_turn_nan else self(base)
         if exponent.is_Rational and exponent.q == 3:  # sympy's `cbrt`, or a power of that.
             root = apply("cbrt", *unify([value], real=True))
             factors = [root for _ in range(exponent.p % 3)]

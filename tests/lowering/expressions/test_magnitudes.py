@@ -44,6 +44,39 @@ def test_formulas_in_si_units(language):
     assert_allclose([own[0] for own in found], expected, rtol=3e-6)
 
 
+@pytest.mark.parametrize("language", ["numpy", None])
+@pytest.mark.parametrize("grid", [SINGLE, DOUBLE], ids=["float32", "float64"])
+def test_what_cancels_exactly_as_written_does_so_in_an_operator(grid, language):
+    """A reciprocal or a fused multiply-add would leave a rounding error, whose root may be NaN."""
+    radii = (3, 13, 49, 0.3, 0.9, 2.3)
+    zeros = []
+    for r, radius in zip(fields_of(radii, grid), radii, strict=True):
+        wall = Constant(name=f"wall_{r.name}", value=radius)
+        zeros += [
+            sg.sqrt(1 - (r / radius) ** 2),
+            sg.acos(r / radius),
+            (1 - r / wall) ** (1 / 7),
+            sg.Piecewise((0, sympy.Eq(r / wall, 1)), (1, True)),
+        ]
+    a, b = (field(name, grid, [0.1, 0.3, 0.7, 1.1, 1.3]) for name in "ab")
+    square = field("square", grid, a.data**2)
+    zeros += [a * a - b * b, sg.sqrt(square - a**2), sg.sign(square - b**2)]
+    assert not np.any(computed_together(zeros, grid, language))
+
+
+def test_a_coordinate_that_equals_its_divisor_gives_one():
+    grid = sg.Grid(shape=(2,), extent=(0.9,), dtype=np.float64)
+    (position,) = grid.coordinates
+    assert computed(sg.sqrt(1 - (position / 0.9) ** 2), grid).tolist() == [1, 0]
+
+
+def test_parts_of_a_complex_quotient_of_real_fields():
+    a, b = fields_of((3e25, 4e25))
+    admittance = 1 / (a + sympy.I * b)
+    found = computed_together([sg.re(admittance), sg.im(admittance), sg.Abs(admittance)], SINGLE)
+    assert_allclose([own[0] for own in found], [1.2e-26, -1.6e-26, 2e-26], rtol=1e-6)
+
+
 def random_formula(rng, dtype, depth):
     """An expression and NumPy's value, or None if that leaves the range or loses digits."""
     reach = 0.8 * np.log10(np.finfo(dtype).max)
