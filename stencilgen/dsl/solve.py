@@ -65,7 +65,6 @@ def solve(eq: Any, target: Any, **ignored: Any) -> Any:
     if not isinstance(target, FieldAccess | sympy.Symbol):
         raise InvalidType(f"`solve` needs a field such as `u.forward` as its target, not {target}.")
     lagged = isinstance(target, FieldAccess) and _is_bare_and_steady(residual, target)
-    with_derivatives = residual
     if isinstance(target, FieldAccess) and not lagged:
         residual = _expose(residual, target)
         _refuse_implicit(residual, target)
@@ -76,17 +75,18 @@ def solve(eq: Any, target: Any, **ignored: Any) -> Any:
             f"`{target}` does not occur in the equation, so it cannot be solved for."
         )
     solution, form = -rest / slope, written_form(residual)
+    opened = without_parentheses(form, around=target)
     may_round = slope.is_Add or accesses_in(slope)  # A plain `1/dt` cancels exactly.
-    if may_round and (step := _as_increment(with_derivatives, target)) is not None:
+    if may_round and (step := _as_increment(opened, target)) is not None:
         return with_written_form(solution, step)
     if form == residual:
         return lift(solution)
-    slope, rest = _split(without_parentheses(form, around=target), target, lagged)
+    slope, rest = _split(opened, target, lagged)
     return with_written_form(solution, written_form(-rest / slope))
 
 
 def _as_increment(residual: Any, target: Any) -> Any:
-    """The solution as a known time level plus a change, or None if it has no such form.
+    """The solution as a known time level plus a change, or None if that form does not suit it.
 
         m*u.dt2 - f    =>    u + (m*(u - u.backward)/dt**2 + f)/(m/dt**2)
 
@@ -95,40 +95,55 @@ def _as_increment(residual: Any, target: Any) -> Any:
     """
     if not isinstance(target, FieldAccess) or np.dtype(target.function.dtype).kind not in "fc":
         return None
-    found = {node: _weights_in_time(node, target) for node in nodes(residual)}
-    differences = {node: weights for node, weights in found.items() if target in weights}
-    known = [level for weights in differences.values() for level in weights if level != target]
-    if not known:
+    weights, rest = _by_time_level(residual, target)
+    known = [level for level in weights if level != target]
+    if not known or target in nodes(rest):
         return None
+    slope, total = weights[target], sympy.Add(*weights.values())
+    if _symbolic_terms(slope) & _symbolic_terms(total):
+        return None  # An implicit decay. If it is stiff, the change would cancel all of the level.
     base = min(known, key=lambda level: abs(_steps(level) - _steps(target)))
-    change = sympy.Dummy("change")
-
-    def from_base(node: Any) -> Any:
-        if node not in differences:  # Inside another derivative, one lies at other levels.
-            return node if isinstance(node, Derivative) else None
-        weights = differences[node]
-        others = (level for level in weights if level not in (base, target))
-        terms = (-weights[level] * Parentheses(plain(base - level)) for level in others)
-        return sympy.Add(weights[target] * change, *terms)
-
-    form = written_form(_expose(rewrite(residual, from_base), target))
-    if target in nodes(form):  # As in a stiff decay, where the change would cancel all of `base`.
-        return None
-    slope, rest = _split(without_parentheses(form, around=change), change, lagged=False)
-    return sympy.Add(base, Parentheses(written_form(-rest / slope)))
+    terms = [sympy.Mul(-1, total, base), sympy.Mul(-1, rest)]
+    for level in (level for level in known if level != base):
+        terms.append(sympy.Mul(weights[level], Parentheses(plain(base - level))))
+    change = sympy.Mul(sympy.Add(*terms), sympy.Pow(slope, -1))
+    return sympy.Add(base, Parentheses(change))
 
 
-def _weights_in_time(node: Any, target: FieldAccess) -> dict[FieldAccess, Any]:
-    """The weight of each level, if `node` is a difference in time at the target's own point."""
-    if not (isinstance(node, Derivative) and all(d.is_Time for d in node.dims)):
-        return {}
-    if not isinstance(node.expr, FieldAccess) or node.expr.function is not target.function:
-        return {}
-    total = evaluate(node)
-    weights = {level: sympy.diff(plain(total), level) for level in accesses_in(total)}
-    is_here = all(_position(level, False) == _position(target, False) for level in weights)
-    is_counted = all(_steps(level).is_number for level in weights)
-    return weights if is_here and is_counted and sympy.Add(*weights.values()) == 0 else {}
+def _by_time_level(node: Any, target: FieldAccess) -> tuple[dict[Any, Any], Any]:
+    """`node` as a weight for each time level at the target's point, and what is left over."""
+    if _is_time_level(node, target):
+        return {node: sympy.S.One}, sympy.S.Zero
+    if node.is_Add:
+        parts = [_by_time_level(term, target) for term in node.args]
+        weights: dict[Any, Any] = {}
+        for own, _ in parts:
+            for level, weight in own.items():
+                weights[level] = sympy.Add(weights.get(level, 0), weight)
+        return weights, sympy.Add(*(rest for _, rest in parts))
+    factors = node.args if node.is_Mul else ()
+    chosen = [factor for factor in factors if target in nodes(factor)]
+    chosen = chosen or [factor for factor in factors if _uses(factor, target)]
+    if len(chosen) != 1 or not (target in nodes(node) or _is_time_level(chosen[0], target)):
+        return {}, node
+    others = sympy.Mul(*(factor for factor in factors if factor is not chosen[0]))
+    weights, rest = _by_time_level(chosen[0], target)
+    # They are multiplied out, so that those of a difference cancel in their sum.
+    for level, weight in weights.items():
+        terms = sympy.Add.make_args(weight)
+        weights[level] = sympy.Add(*(sympy.Mul(others, term) for term in terms))
+    return weights, sympy.Mul(others, rest)
+
+
+def _is_time_level(node: Any, target: FieldAccess) -> bool:
+    if not isinstance(node, FieldAccess) or node.function is not target.function:
+        return False
+    return _position(node, False) == _position(target, False) and _steps(node).is_number
+
+
+def _symbolic_terms(total: Any) -> set[Any]:
+    """The terms of a sum, without their numbers."""
+    return {term.as_coeff_Mul()[1] for term in sympy.Add.make_args(total) if term != 0}
 
 
 def _steps(access: FieldAccess) -> Any:

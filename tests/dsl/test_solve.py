@@ -98,13 +98,14 @@ def test_a_steady_background_stays_as_it_is_in_float32(language):
     """Air at rest. Multiplying it by `m/dt**2` and dividing again would round it ever further."""
     grid = unit_grid(16, dtype=np.float32, periodic=True)
     m, damp = field("m", grid, 1 / np.linspace(1.1, 2.6, 16) ** 2), field("damp", grid, 0.01)
-    waves = [TimeFunction(name=f"p{n}", grid=grid, time_order=2, space_order=2) for n in range(4)]
-    a, b, c, d = waves
+    waves = [TimeFunction(name=f"p{n}", grid=grid, time_order=2, space_order=2) for n in range(5)]
+    a, b, c, d, e = waves
     residuals = [
         m * a.dt2 - a.laplace,
         m * b.dt2 + damp * b.dt - b.laplace,
         Constant(name="mass", value=0.7) * c.dt2 + 0.013 * c.dtc - c.laplace,
         m * d.dt - d.laplace,
+        m * e.dt2 + 0.013 * (e.forward - e.backward) / (2 * DT) - e.laplace,
     ]
     for p in waves:
         p.data[:] = 101325
