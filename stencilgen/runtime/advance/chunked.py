@@ -7,11 +7,15 @@ from typing import Any
 
 from stencilgen.dsl.fields.timed import Timed
 from stencilgen.exceptions import InvalidArgument, InvalidOperator
+from stencilgen.ir.analysis.liveness import runs_once
+from stencilgen.ir.traversal import symbols_in
 from stencilgen.lowering.clock import Clock
+from stencilgen.lowering.program import Program
 from stencilgen.runtime.arguments.binding import Binding
 from stencilgen.runtime.caller import Caller, Overrides
 from stencilgen.runtime.chunks import Chunk, Deferred, Progress, Temporaries
 from stencilgen.runtime.clock.start import Start, continued_step
+from stencilgen.runtime.clock.times import step_length
 from stencilgen.runtime.summary import PerformanceSummary
 
 _SEVERAL = 2  # Stands for a number of steps that is not known yet.
@@ -54,6 +58,13 @@ def next_steps(
     return steps
 
 
+def uses_dt_before_the_loop(program: Program) -> bool:
+    body = program.kernel.entry.body
+    dt = program.symbol_table.parameters.get(program.clocks[0].dt_symbol)
+    prologue = [node for node, once in zip(body, runs_once(program.kernel), strict=True) if once]
+    return dt in symbols_in(prologue)
+
+
 def run_chunk(
     caller: Caller,
     overrides: Overrides,
@@ -87,6 +98,7 @@ class ChunkedRun:
         self._progress = progress
         self._until: float | None = None
         self._dt_varies = self._has_begun = False
+        self._first_dt: float | None = None  # It is kept if the equations before the loop use it.
         self._summary: PerformanceSummary | None = None
         self._temporaries = (
             Temporaries() if caller.program.kernel.facts.live_between_steps else None
@@ -106,6 +118,14 @@ class ChunkedRun:
 
         With `if_accepted` they are only tried, as `Progress` describes.
         """
+        if not self._has_begun and uses_dt_before_the_loop(self.caller.program):
+            self._first_dt = self._dt()
+        elif self._first_dt is not None and self._dt() != self._first_dt:
+            raise InvalidArgument(
+                f"A callback has changed `{self.clock.dt_name}`, which an equation before the time "
+                f"loop of `{self.caller.name}` has used. Call `advance` again, which repeats that "
+                "equation; or give it `implicit_dims=grid.time_dim`, to repeat it in each step."
+            )
         chunk = Chunk(
             self.clock.steps_from(self.step, count),
             runs_prologue=not self._has_begun,
@@ -155,6 +175,9 @@ class ChunkedRun:
         summary = run_chunk(self.caller, overrides, chunk, self._progress, if_accepted)
         self._has_begun = True
         self._summary = summary if self._summary is None else self._summary + summary
+
+    def _dt(self) -> float | None:
+        return step_length(self.clock, self.caller.binding(self.overrides).value_if_any)
 
     def _step_of_the_fields(self) -> int:
         counts = (1, _SEVERAL) if self.n is None else (self.n - self.taken, self.n)

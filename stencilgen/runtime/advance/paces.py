@@ -11,10 +11,8 @@ import sympy
 from stencilgen.dsl.fields.timed import Timed
 from stencilgen.dsl.symbols import Constant
 from stencilgen.exceptions import InvalidArgument
-from stencilgen.ir.analysis.liveness import runs_once
-from stencilgen.ir.traversal import symbols_in
 from stencilgen.lowering.program import Program
-from stencilgen.runtime.advance.chunked import ChunkedRun
+from stencilgen.runtime.advance.chunked import ChunkedRun, uses_dt_before_the_loop
 from stencilgen.runtime.clock.splitting import note_idle_turn
 from stencilgen.runtime.clock.times import is_same_step, leaders, time_origin
 from stencilgen.runtime.progress import Bar
@@ -125,7 +123,7 @@ class RunTime:
 
 def why_dt_is_fixed(program: Program) -> str | None:
     """Why all steps of one run must have the same length, if they must."""
-    clock, symbol_table, body = program.clocks[0], program.symbol_table, program.kernel.entry.body
+    clock, symbol_table = program.clocks[0], program.symbol_table
     unit = clock.dt_symbol
     if unit in symbol_table.baked:
         return f"`subs` has fixed `{unit}`"
@@ -133,8 +131,7 @@ def why_dt_is_fixed(program: Program) -> str | None:
         return f"the equations do not use `{unit}`"
     if clock.counts_steps:
         return f"the equations take `{clock.dimension}*{unit}` for the time, and not `grid.time`"
-    prologue = [node for node, once in zip(body, runs_once(program.kernel), strict=True) if once]
-    if symbol_table.parameters[unit] in symbols_in(prologue):
+    if uses_dt_before_the_loop(program):
         return f"an equation before the time loop uses `{unit}`"
     if clock.earlier_copy is not None:
         return f"`{clock.earlier_copy.name}` holds an earlier time level"

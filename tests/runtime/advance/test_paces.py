@@ -157,3 +157,17 @@ def test_no_step_is_shortened_beside_a_trace(is_source):
         op.advance(until=0.6, dt=0.25)
     assert op.advance(until=0.75, dt=0.25).steps == 3
     assert_allclose(u.latest, 0.75)
+
+
+def test_a_callback_may_not_change_a_step_that_a_coefficient_was_computed_from():
+    u, kept, step = timed(), field("kept", GRID), Constant(name="step", value=0.5)
+    op, u.latest = operator(Eq(kept, 1 - DT), Eq(u.forward, kept * u)), 1
+
+    def shorten(taken):
+        step.data = 0.25
+
+    with pytest.raises(InvalidArgument, match="Call `advance` again"):
+        op.advance(3, dt=step, callback=shorten)
+    op.advance(2, dt=step, callback=shorten)
+    assert u.latest_time == 1
+    assert_allclose(u.latest, 0.5 * 0.75**2)
