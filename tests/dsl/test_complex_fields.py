@@ -129,3 +129,25 @@ def test_zero_to_a_complex_power(language):
     found = computed_together(powers, GRID, language, np.complex128)
     assert_allclose(found[:3], [bases**exponents, bases ** (2 + 1j), 2**exponents], rtol=1e-13)
     assert not found[3].any() and not found[4][:4].any()
+
+
+def test_adding_0j_gives_the_complex_root_of_a_real_field():
+    """As in NumPy, where it is how the wavenumber of an evanescent wave is written."""
+    grid, values = unit_grid(3), np.array([-4.0, 1.0, 9.0])
+    a = field("a", grid, values, space_order=2)
+    found = computed(sqrt(a - 2 + 0j) + log(0j + a), grid, dtype=np.complex128)
+    assert_allclose(found, np.sqrt(values - 2 + 0j) + np.log(values + 0j))
+    assert_allclose(computed(Abs((a + 0j) ** 0.5), grid), [2, 1, 3])
+    assert_allclose(computed(2 * (a + 0j), grid), 2 * values)
+    assert_allclose(computed((2 * a + 0j).dx, grid)[:2], [10, 16])
+
+
+@pytest.mark.parametrize("language", ["numpy", None])
+def test_the_negative_real_axis_has_the_angle_pi(language):
+    """However its zero imaginary part came about. With the other root, a wave would grow."""
+    grid, values = unit_grid(3), np.array([2.0, 5.0, 10.0])
+    a, z = field("a", grid, 1 - values), field("z", grid, values, dtype=np.complex128)
+    formulas = [sqrt(1 - z), sqrt(a + 0j), log(1 - z), arg(-z), arg(a)]
+    root, logarithm = 1j * np.sqrt(values - 1), np.log(values - 1) + 1j * np.pi
+    expected = [root, root, logarithm, np.full(3, np.pi), np.full(3, np.pi)]
+    assert_allclose(computed_together(formulas, grid, language, np.complex128), expected)

@@ -57,6 +57,13 @@ class Magnitude(sympy.Expr):
         return sympy.sqrt(a**2 + b**2) / scale
 
 
+class Argument(sympy.Expr):
+    """The angle of `a + I*b`. On the negative real axis it is pi, whichever sign that zero has."""
+
+    is_commutative = is_real = True
+    is_number = False
+
+
 def _scaled(z: Pair) -> tuple[Pair, Any]:
     scale = Scale(*z)
     real, imaginary = (Parentheses(Parentheses(part) * scale) for part in z)
@@ -103,7 +110,7 @@ def _exp(z: Pair) -> Pair:
 
 
 def _argument(z: Pair) -> Any:
-    return sympy.atan2(z[1], z[0], evaluate=_is_literal(z))
+    return sympy.atan2(z[1], z[0]) if _is_literal(z) else Argument(*z)
 
 
 def _log(z: Pair) -> Pair:

@@ -24,6 +24,7 @@ from stencilgen.dsl.dimensions import ByDimension, Dimension, dimensions_in
 from stencilgen.dsl.display import displayed, latex_name
 from stencilgen.dsl.expressions.homes import home_of
 from stencilgen.dsl.expressions.parentheses import (
+    KEPT_ZERO,
     differs_as_written,
     is_arithmetic,
     written_arguments,
@@ -547,6 +548,8 @@ def _arithmetic(name: str, reflected: bool) -> Callable[..., Any]:
         scalar = _as_scalar(other)
         if more or scalar is None:
             return by_sympy(self, other, *more)
+        if name == "add" and _makes_complex(other, self):
+            scalar = sympy.I * KEPT_ZERO
         operands = [scalar, self] if reflected else [self, scalar]
         result = operation(*map(plain, operands))
         forms = written_operands(name, operands, result)
@@ -554,6 +557,13 @@ def _arithmetic(name: str, reflected: bool) -> Callable[..., Any]:
         return with_written_form(result, form)
 
     return method
+
+
+def _makes_complex(term: Any, expr: Any) -> bool:
+    """Whether `term` is the `0j` of `sqrt(a + 0j)`. Dropped, it would leave a real root."""
+    if not isinstance(term, complex | np.complexfloating) or term != 0:
+        return False
+    return not (expr.has(sympy.I) or any(field.is_complex_valued for field in fields_in(expr)))
 
 
 def _as_scalar(value: Any) -> Any:

@@ -54,6 +54,15 @@ class Parentheses(Serialisable, sympy.UnevaluatedExpr):
         return f"({printer._print(self.args[0])})"
 
 
+KEPT_ZERO = Parentheses(0)  # The imaginary part of `a + 0j`, which sympy cannot drop.
+
+
+def without_kept_zeros(expr: Any) -> Any:
+    while expr.has(KEPT_ZERO):  # Parentheses around one become one themselves.
+        expr = expr.xreplace({KEPT_ZERO: sympy.S.Zero})
+    return expr
+
+
 def _is_real_arithmetic(node: Any) -> bool:
     """Whether it only combines reals. sympy would deduce every other fact about each part too."""
     if node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer):

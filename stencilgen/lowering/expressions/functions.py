@@ -3,6 +3,7 @@
 The helpers at the end undo those simplifications of sympy's that would take a value out of range.
 """
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
@@ -16,10 +17,12 @@ from stencilgen.exceptions import Unsupported
 from stencilgen.ir.algebra import add, apply, compare, divide, negative, number, select
 from stencilgen.ir.evaluation import LIBRARY
 from stencilgen.ir.expr import (
+    BOOL,
     DOUBLE,
     INT,
     SINGLE,
     Expr,
+    Op,
 )
 from stencilgen.lowering.expressions.integers import applied
 from stencilgen.lowering.expressions.promotion import quotient, unify
@@ -68,7 +71,7 @@ def function_value(expr: Any, translate: Translate) -> Expr:
         case "im":
             return number(0)
         case "arg":
-            return apply("atan2", *unify([number(0), translate(args[0])], real=True))
+            return principal_angle(*unify([translate(args[0]), number(0)], real=True))
         case "floor":
             return _floor(args[0], translate)
         case "ceiling":
@@ -161,6 +164,17 @@ def _divided(expr: Any, translate: Translate) -> Expr:
         parts = sympy.fraction(expr)
     top, bottom = map(translate, parts)
     return top if bottom is number(1) else divide(*unify([top, bottom], real=True))
+
+
+def principal_angle(real: Expr, imaginary: Expr) -> Expr:
+    """The argument of a complex value, which is pi on the whole of the negative real axis.
+
+    `atan2` goes by the sign of the zero there, which sympy and the C compiler do not keep. The
+    root of `1 - z` would then be `-1j` at `z = 2`, and an evanescent wave would grow.
+    """
+    angle = apply("atan2", imaginary, real)
+    is_on_the_cut = Op("and", (compare("==", imaginary, 0), compare("<", angle, 0)), BOOL)
+    return select(is_on_the_cut, add(angle, number(2 * math.pi, angle.dtype)), angle)
 
 
 def scale_for_squares(a: Expr, b: Expr) -> Expr:

@@ -16,6 +16,7 @@ from sympy.core.relational import Relational
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, as_fraction
 from stencilgen.dsl.expressions.complex import (
+    Argument,
     ComplexPart,
     Magnitude,
     Scale,
@@ -28,7 +29,11 @@ from stencilgen.dsl.expressions.differentiable import FieldAccess, as_written
 from stencilgen.dsl.expressions.fluxes import compact
 from stencilgen.dsl.expressions.functions import Bitcast, Bitwise, Cast, Typed
 from stencilgen.dsl.expressions.opaque import Opaque
-from stencilgen.dsl.expressions.parentheses import Parentheses, differs_as_written
+from stencilgen.dsl.expressions.parentheses import (
+    Parentheses,
+    differs_as_written,
+    without_kept_zeros,
+)
 from stencilgen.dsl.expressions.search import fields_in, nodes
 from stencilgen.dsl.expressions.tables import TableEntry
 from stencilgen.dsl.symbols import Constant, Variable
@@ -57,6 +62,7 @@ from stencilgen.lowering.expressions.bitwise import (
 from stencilgen.lowering.expressions.casts import converted, reinterpreted
 from stencilgen.lowering.expressions.functions import (
     function_value,
+    principal_angle,
     scale_for_squares,
     with_ratios_restored,
     with_shift_in_exponent,
@@ -139,6 +145,8 @@ class Translator:
                 return self._part(expr)
             case Magnitude():
                 return self(expr.scaled())
+            case Argument():
+                return principal_angle(*unify([self(part) for part in expr.args], real=True))
             case Scale():
                 return scale_for_squares(*unify([self(part) for part in expr.args], real=True))
             case Coordinate() | TableEntry() if (full := expr._expanded()) is not None:
@@ -213,7 +221,7 @@ class Translator:
         if target.dtype.kind == "c":
             parts = tuple(cast(self(part), part_type(target.dtype)) for part in (real, imaginary))
             return Op("complex", parts, target.dtype)
-        if imaginary != 0:
+        if imaginary != 0 and without_kept_zeros(imaginary) != 0:
             name = target.array.name_in_messages
             is_rewritten = any(field.works_for for field in fields_in(expr))
             shown = "of its equation" if is_rewritten else f"`{expr}`"
