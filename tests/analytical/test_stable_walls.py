@@ -17,6 +17,7 @@ from stencilgen import (
     SparseFunction,
     TimeFunction,
     div,
+    exp,
     grad,
 )
 
@@ -166,3 +167,35 @@ def test_the_order_between_dirichlet_walls(problem, staggered, report):
     derivative, order = (observed_order([2, 1], found) for found in np.transpose(errors))
     report(derivative=derivative, order=order, error=errors[-1][1])
     assert derivative > expected - 2.2 and order > expected - 0.2
+
+
+def anisotropic_wave(cells, space_order, walls):
+    """The matrix and the offset of a wave with a mixed derivative, and the points of its grid."""
+    grid = Grid(shape=(cells + 1, cells + 1), dtype=np.float64)
+    size, (X, Y) = (cells + 1) ** 2, grid.coordinates
+    axes = (grid.stepping_dim, Dimension("column"), *grid.dimensions)
+    bc = dict.fromkeys(grid.dimensions, walls(exp(X + Y)))
+    shape = (3, size + 1, *grid.shape)
+    u = TimeFunction(
+        "u", grid, space_order=space_order, time_order=2, dimensions=axes, shape=shape, bc=bc
+    )
+    u.data[1] = np.eye(size + 1, size).reshape(shape[1:])
+    step = Eq(u.forward, u.laplace + 1.2 * u.dxc.dyc - u.backward)
+    Operator(step, language="numpy").apply(time_m=1, time_M=1)
+    columns = u.data[2].reshape(size + 1, size)
+    return (columns[:-1] - columns[-1]).T, columns[-1], np.add.outer(*grid.nodes).ravel()
+
+
+@pytest.mark.parametrize("space_order", [2, 4])
+def test_an_anisotropic_wave_between_robin_walls(space_order):
+    """exp(X + Y) meets these conditions. No frequency is complex, and the order is 2."""
+    errors = []
+    for cells in (10, 20):
+        matrix, offset, X_plus_Y = anisotropic_wave(
+            cells, space_order, lambda exact: (Robin(5, 1, 4 * exact), Robin(5, 1, 6 * exact))
+        )
+        squares = np.linalg.eigvals(matrix)
+        assert max(squares.real.max(), abs(squares.imag).max()) < 1e-9 * abs(squares).max()
+        exact = np.exp(X_plus_Y)
+        errors.append(abs(np.linalg.solve(matrix, 3.2 * exact - offset) - exact).max())
+    assert observed_order([2, 1], errors) > 1.8

@@ -17,6 +17,10 @@ which is exact for straight lines. `BoundaryFace` solves the two for the slope.
 Two centred differences in a row do not act on the wave `(-1)**x`, so any error that stirs it up
 lasts. Where `k` slopes, the kink in its mirror image would do that. The ghosts then bend, to
 `2*(d + bend*d**2)*slope`, by as much as makes the shares orthogonal to that wave.
+
+No ghosts make a mixed derivative such as `u.dxdy` symmetric. Its waves keep real frequencies if a
+Robin wall lies midway between two points, but short ones grow if it lies on a node. There the
+condition is put on the means of neighbouring nodes, which obey the same stencil, and lie midway.
 """
 
 from collections.abc import Callable, Sequence
@@ -69,23 +73,45 @@ def flux_shares(face: BoundaryFace, derivative: Any, couplings: Couplings) -> Fl
         first, second = (sympy.Add(*map(mul, factors, own)) for own in (straight, curved))
         return first + bend * second
 
+    weights = [one + bend * other for one, other in zip(straight, curved, strict=True)]
     total = combined([1] * len(straight))
+    moment = combined([stencil.distance(row) for row in range(len(straight))])
+    if face.is_robin and not face.stagger and _drives_mixed_waves(face, couplings):
+        weights = _for_means_of_neighbours(weights)
+        moment = sympy.Add(*(stencil.distance(row) * own for row, own in enumerate(weights)))
     divisor = total
     if not (total.is_number or is_complex(total)):  # Its sign cancels in the slope.
         least = LargestSize(*straight) / _MOST_CANCELLATION[face.is_robin]
         divisor = LargestSize(total, least, _tiny(face.field))
-    moment = combined([stencil.distance(row) for row in range(len(straight))])
     mean = sympy.Add(*symmetric)
     leak = sympy.Add(*straight) - mean  # The flux that the plain images then carry.
     on_wall = _each_access(sympy.Add(*straight), _on_wall, face)
     return FluxShares(
-        weights=tuple(one + bend * other for one, other in zip(straight, curved, strict=True)),
+        weights=tuple(weights),
         total=total,
         divisor=divisor,
         centre=_ratio(moment, divisor) * _ratio(total, divisor),
         gain=_ratio(on_wall + leak, divisor),
         bend=bend,
     )
+
+
+def _drives_mixed_waves(face: BoundaryFace, couplings: Couplings) -> bool:
+    """Whether the field is a wave that is stepped by a mixed derivative across the wall."""
+    chains = couplings.chains(face.field, couplings.loop(face.field))
+    across = (chain for chain in chains if chain.order_along(face.dimension) == 1)
+    is_mixed = any(sum(partial.order for partial in chain.partials) == 2 for chain in across)
+    return is_mixed and not couplings.diffuses(face.field)
+
+
+def _for_means_of_neighbours(shares: list[Any]) -> list[Any]:
+    """Each share is spread by 1/4, 1/2 and 1/4. What passes the wall goes to its mirror image."""
+    spread = [sympy.S.Zero] * (len(shares) + 1)
+    for row, share in enumerate(shares):
+        spread[abs(row - 1)] += share / 4
+        spread[row] += share / 2
+        spread[row + 1] += share / 4
+    return spread
 
 
 class _WallStencil:
