@@ -86,7 +86,10 @@ def uneven_axes(grid: Any, given: list[NDArray[Any]] | None) -> dict[Dimension, 
 
 def even_nodes(grid: Any, axis: int) -> NDArray[Any]:
     """The positions along an axis that is not stretched."""
-    return np.asarray(grid.origin[axis] + grid.spacing[axis] * np.arange(grid.shape[axis]))
+    nodes = np.asarray(grid.origin[axis] + grid.spacing[axis] * np.arange(grid.shape[axis]))
+    if len(nodes) > 1 and not grid.periodic[axis]:
+        nodes[-1] = grid.far_end[axis]  # The product may miss it by rounding.
+    return nodes
 
 
 def cell_volumes(grid: Any, place: Mapping[Dimension, Any], order: int, dtype: Any) -> Any:

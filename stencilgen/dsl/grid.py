@@ -123,6 +123,11 @@ class Grid(RemembersArguments, checks.Declared, Divided):
         else:
             self.spacing = self._per_axis(spacing, "spacing", 1.0, positive=True)
             self.extent = tuple(h * n for h, n in zip(self.spacing, cells, strict=True))
+        if nodes is None:
+            self.far_end = tuple(o + e for o, e in zip(self.origin, self.extent, strict=True))
+        else:
+            lines = zip(nodes, self.spacing, self.periodic, strict=True)
+            self.far_end = tuple(float(line[-1]) + (h if wraps else 0) for line, h, wraps in lines)
         self.uneven_axes = uneven_axes(self, nodes)
         if self.stretched_axes:
             least = {d: float(np.diff(axis.nodes).min()) for d, axis in self.stretched_axes.items()}

@@ -194,6 +194,14 @@ class Origin(Attribute):
         return Origin(f"o_{dimension.root.name}", dimension.root)
 
 
+class FarEnd(Attribute):
+    """The physical position at which the grid ends: `x_end`."""
+
+    @staticmethod
+    def of(dimension: Any) -> "FarEnd":
+        return FarEnd(f"{dimension.root.name}_end", dimension.root)
+
+
 class Minimum(Attribute):
     """The first index that a run visits: `x_m`."""
 

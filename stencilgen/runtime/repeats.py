@@ -15,7 +15,7 @@ import numpy as np
 import sympy
 
 from stencilgen.dsl.expressions.complex import ComplexPart
-from stencilgen.dsl.symbols import Constant, Origin
+from stencilgen.dsl.symbols import Constant, FarEnd, Origin
 from stencilgen.ir.context import sizing_symbols
 from stencilgen.ir.expr import DOUBLE, Symbol
 from stencilgen.lowering.clock import Fields
@@ -182,7 +182,7 @@ class _KeptCall:
             symbol: parameter
             for symbol, parameter in symbol_table.parameters.items()
             if (symbol in times or parameter.dtype == DOUBLE)
-            and not isinstance(symbol, Origin | ComplexPart)
+            and not isinstance(symbol, Origin | FarEnd | ComplexPart)
             and symbol not in fixed
             and parameter not in deciding
         }

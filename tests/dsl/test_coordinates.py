@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stencilgen import (
     CELL,
     ConditionalDimension,
+    Constant,
     Eq,
     Grid,
     InvalidArgument,
@@ -18,6 +19,7 @@ from stencilgen import (
     TimeFunction,
     VectorFunction,
     sin,
+    sqrt,
 )
 
 
@@ -116,3 +118,31 @@ def test_time_moves_with_a_derivative(grid):
     one.data[:] = 1
     run(Eq(u, (grid.time**2 * one).dt), dt=0.5)
     assert_allclose(u.data[:3, 0, 0], [0.5, 1.5, 2.5])
+
+
+@pytest.mark.parametrize("language", ["numpy", None])
+def test_both_ends_are_exact(language):
+    def fields_on(size, origin, extent):
+        grid = Grid((size,), extent=(extent,), origin=(origin,), dtype=np.float64)
+        return {name: field(name, grid, 1) for name in ("position", "root", "inside")}
+
+    position, root, inside = fields_on(5, 0, 1).values()
+    (x,), low, high = position.grid.coordinates, Constant(name="low"), Constant(name="high")
+    equations = [
+        Eq(position, x),
+        Eq(root, root * sqrt((high - x) * (x - low))),
+        Eq(inside, Piecewise((inside, x < high), (0, True))),
+    ]
+    op = Operator(equations, language=language)
+    for size, origin, extent in [(38, 0, 0.3), (50, 0, 1), (50, -1, 1), (12, 0.1, 0.7)]:
+        given, ends = fields_on(size, origin, extent), [origin, origin + extent]
+        op.apply(low=ends[0], high=ends[1], **given)
+        assert given["position"].grid.nodes[0][[0, -1]].tolist() == ends
+        assert given["position"].data[[0, -1]].tolist() == ends
+        assert given["root"].data[[0, -1]].tolist() == [0, 0]
+        assert given["inside"].data[-2:].tolist() == [1, 0]
+
+
+def test_even_nodes_end_where_they_were_given():
+    grid = Grid(nodes=np.linspace(0, 0.3, 38), dtype=np.float64)
+    assert grid.nodes[0][-1] == computed(grid.coordinates[0], grid)[-1] == 0.3

@@ -36,9 +36,9 @@ from stencilgen.dsl.expressions.parentheses import (
 )
 from stencilgen.dsl.expressions.search import fields_in, nodes
 from stencilgen.dsl.expressions.tables import TableEntry
-from stencilgen.dsl.symbols import Constant, Variable
+from stencilgen.dsl.symbols import Constant, FarEnd, Origin, Variable
 from stencilgen.exceptions import InvalidOperator, Unsupported
-from stencilgen.ir.algebra import add, apply, cast, compare, mul, number, select
+from stencilgen.ir.algebra import add, apply, cast, compare, mul, number, select, subtract
 from stencilgen.ir.expr import (
     BOOL,
     DOUBLE,
@@ -80,6 +80,7 @@ from stencilgen.lowering.symbols import SymbolTable, stored_type
 from stencilgen.lowering.tables import field_of
 
 _LONGEST_PRODUCT = 64  # Higher powers are left to the maths library.
+_ROUNDING_OF_POSITIONS = number(2.0**-51, DOUBLE)  # Relative to the ends of their axis.
 # The functions that end or jump at some value, which their operand may be meant to reach exactly.
 _WITH_AN_EDGE = (sympy.asin, sympy.acos, sympy.acosh, sympy.sign)
 
@@ -108,27 +109,28 @@ class Translator:
         self.dimensions: dict[Dimension, None] = {}
         self._known: dict[Any, Expr] = {}
         self._typed: dict[Any, Expr] = {}
-        self._keeps_divisions = False
-        self._known_with_divisions: dict[Any, Expr] = {}
+        self._is_exact = False
+        self._known_exactly: dict[Any, Expr] = {}
 
     def __call__(self, expr: Any) -> Expr:
-        known = self._known_with_divisions if self._keeps_divisions else self._known
+        known = self._known_exactly if self._is_exact else self._known
         if expr not in known:
             form = as_written(expr) if differs_as_written(expr) else expr
             known[expr] = self._translate(form)
         return known[expr]
 
-    def _with_divisions(self, lower: Callable[[Any], Expr], expr: Any) -> Expr:
-        """`lower(expr)`, in which a field that is divided by a constant really is divided.
+    def _exactly(self, lower: Callable[[Any], Expr], expr: Any) -> Expr:
+        """`lower(expr)`, without two shortcuts that miss by a rounding.
 
-        Elsewhere it is multiplied by the reciprocal, which is faster. But `r*(1/R)` may exceed 1
+        Elsewhere a field that is divided by a constant is multiplied by the reciprocal, and the
+        last coordinate is `origin + index*spacing` like any other. But `r*(1/R)` may exceed 1
         where `r` equals `R`, which makes `sqrt(1 - r/R)` NaN and `r/R <= 1` false.
         """
-        before, self._keeps_divisions = self._keeps_divisions, True
+        before, self._is_exact = self._is_exact, True
         try:
             return lower(expr)
         finally:
-            self._keeps_divisions = before
+            self._is_exact = before
 
     def _translate(self, expr: Any) -> Expr:
         match expr:
@@ -149,7 +151,9 @@ class Translator:
                 return principal_angle(*unify([self(part) for part in expr.args], real=True))
             case Scale():
                 return scale_for_squares(*unify([self(part) for part in expr.args], real=True))
-            case Coordinate() | TableEntry() if (full := expr._expanded()) is not None:
+            case Coordinate():
+                return self._coordinate(expr)
+            case TableEntry() if (full := expr._expanded()) is not None:
                 return self(full)
             case Opaque():
                 return self(expr.written_out())
@@ -176,9 +180,9 @@ class Translator:
             case sympy.Piecewise():
                 return self._piecewise(expr)
             case sympy.logic.boolalg.Boolean():
-                return self._with_divisions(self._logic, expr)
+                return self._exactly(self._logic, expr)
             case _ if isinstance(expr, _WITH_AN_EDGE):
-                return self._with_divisions(lambda call: function_value(call, self), expr)
+                return self._exactly(lambda call: function_value(call, self), expr)
             case sympy.Derivative():
                 return self(Derivative(expr.expr, *expr.variable_count))
             case sympy.UnevaluatedExpr():
@@ -216,6 +220,9 @@ class Translator:
 
     def assignable(self, expr: Any, target: Access) -> Expr:
         """The value of any expression, in the type of `target`."""
+        if not self._is_exact and expr.has(Coordinate) and not fields_in(expr):
+            # It may store the positions themselves, for a later equation to compare.
+            return self._exactly(lambda formula: self.assignable(formula, target), expr)
         expr = as_written(expr)
         real, imaginary = real_and_imaginary(expr) if is_complex(expr) else (expr, sympy.S.Zero)
         if target.dtype.kind == "c":
@@ -235,6 +242,16 @@ class Translator:
         is_signed = target.dtype.kind == "f" and (real.is_Add or real.is_Mul or real.is_Pow)
         is_unsigned = may_be_uint64(real) and not is_signed
         return as_type(self.typed(real) if is_unsigned else self(real), target.dtype)
+
+    def _coordinate(self, coordinate: Coordinate) -> Expr:
+        """A position. No float64 spacing takes every grid to its end, so the end is put in."""
+        position, axis = self(coordinate._expanded()), coordinate.uneven_axis
+        if not self._is_exact or (axis and axis.is_stretched):
+            return position
+        ends = Origin.of(coordinate.dimension), FarEnd.of(coordinate.dimension)
+        position, origin, end = (as_type(own, DOUBLE) for own in (position, *map(self, ends)))
+        rounding = mul(_ROUNDING_OF_POSITIONS, add(apply("abs", origin), apply("abs", end)))
+        return select(compare("<", apply("abs", subtract(position, end)), rounding), end, position)
 
     def _part(self, part: ComplexPart) -> Expr:
         """The real or the imaginary part of a complex field or scalar."""
@@ -314,7 +331,7 @@ class Translator:
             # A true division, so that `n / 49` is whole wherever 49 divides n.
             above, below = literal_ratio(coefficient)
             return quotient([above, *top], [below, *bottom])
-        if self._keeps_divisions and len(top) == 1 and self._is_data(top[0]):
+        if self._is_exact and len(top) == 1 and self._is_data(top[0]):
             above, below = literal_ratio(coefficient)
             if abs(above.value) == 1 and not any(map(self._is_data, bottom)):
                 divisor = as_type(mul(*unify([below, *bottom], real=True)), self.precision)
@@ -327,7 +344,7 @@ class Translator:
     def _power(self, base: Any, exponent: Any) -> Expr:
         """Small positive powers in halves and thirds become roots and products."""
         may_turn_nan = not exponent.is_integer and _holds_a_difference(base)
-        value = self._with_divisions(self, base) if may_turn_nan else self(base)
+        value = self._exactly(self, base) if may_turn_nan else self(base)
         if exponent.is_Rational and exponent.q == 3:  # sympy's `cbrt`, or a power of that.
             root = apply("cbrt", *unify([value], real=True))
             factors = [root for _ in range(exponent.p % 3)]

@@ -12,6 +12,7 @@ from stencilgen.dsl.fields.discrete import DiscreteFunction
 from stencilgen.dsl.symbols import (
     Attribute,
     Constant,
+    FarEnd,
     GridValue,
     Maximum,
     Minimum,
@@ -199,6 +200,7 @@ class Binding:
                 Maximum: extents.last,
                 Size: extents.size,
                 Origin: extents.origin,
+                FarEnd: extents.far_end,
             }
             return rules[type(symbol)](symbol.dimension)
         dimension = self.signature.spaced.get(symbol)

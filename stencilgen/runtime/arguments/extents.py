@@ -135,6 +135,10 @@ class Extents:
         length = min((grid.extent[axis] for _, grid, axis in grids), default=0.0)
         return _agreed(values, f"origin along `{dimension}`", f"o_{dimension.name}", length)
 
+    def far_end(self, dimension: Dimension) -> float:
+        """It only corrects rounding, so any grid's will do, and so will zero if there is none."""
+        return next((grid.far_end[axis] for _, grid, axis in self._grids(dimension)), 0.0)
+
     def spacing(self, dimension: Dimension) -> float | None:
         """The value of the symbol in the dimension's spacing."""
         values = [
