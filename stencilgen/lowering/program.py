@@ -13,13 +13,14 @@ import sympy
 
 from stencilgen import limits
 from stencilgen.dsl import checks
-from stencilgen.dsl.dimensions import Dimension
+from stencilgen.dsl.dimensions import Dimension, dimensions_in
 from stencilgen.dsl.equations import Eq
-from stencilgen.dsl.expressions.search import check_size
+from stencilgen.dsl.expressions.coordinates import Coordinate
+from stencilgen.dsl.expressions.search import check_size, fields_in
 from stencilgen.dsl.fields.discrete import DiscreteFunction
 from stencilgen.dsl.fields.layouts import index_map_of
 from stencilgen.dsl.schedule import Requests
-from stencilgen.dsl.symbols import Constant, Maximum, Minimum, Size, Spacing
+from stencilgen.dsl.symbols import Maximum, Minimum, Origin, Size, Spacing
 from stencilgen.exceptions import InvalidArgument, InvalidType, Unsupported
 from stencilgen.ir.analysis.liveness import live_between_steps
 from stencilgen.ir.analysis.uses import uses_of
@@ -94,6 +95,8 @@ def lower(
 
     # Make a sweep of each.
     symbol_table = SymbolTable(baked)
+    symbol_table.replaced_geometry = _replaced_geometry(replacements)
+    _refuse_replacing_in_coordinates(given, replacements.keys() - symbol_table.replaced_geometry)
     symbol_table.couplings = Couplings([expanded.equation for expanded in equations])
     stages: list[LoweredEquation] = []
     for expanded in equations:
@@ -132,16 +135,35 @@ def substituted(
 ) -> tuple[list[Eq], dict[Any, Any]]:
     """The scalar equations after the replacements in `subs`, and what lowering still needs.
 
-    That is its numbers, and the Constant that it has put in the place of `dt`.
+    That is its numbers, and what it has put in the place of spacings and origins.
     """
     baked, replacements = _substitutions({} if subs is None else subs)
     equations = [e.subs(replacements) if replacements else e for e in _flattened(expressions)]
-    steps = {
-        old: new
-        for old, new in replacements.items()
-        if isinstance(old, Spacing) and isinstance(new.as_coeff_Mul()[1], Constant)
-    }
-    return equations, baked | steps
+    return equations, baked | _replaced_geometry(replacements)
+
+
+def _replaced_geometry(replacements: dict[Any, Any]) -> dict[Any, Any]:
+    """The replacements of spacings and origins by scalars that do no harm if they are made twice.
+
+    Coordinates, walls and integrals bring in those symbols after `subs` has been applied.
+    """
+    found = {}
+    for old in (old for old in replacements if isinstance(old, Spacing | Origin)):
+        new = old.subs(replacements)
+        if not (new.has(*replacements) or fields_in(new) or dimensions_in(new)):
+            found[old] = new
+    return found
+
+
+def _refuse_replacing_in_coordinates(equations: list[Eq], replaced: set[Any]) -> None:
+    for equation in equations if replaced else ():
+        for position in equation.atoms(Coordinate):
+            for old in replaced & {position.dimension.unit, Origin.of(position.dimension)}:
+                if not position.uneven_axis:
+                    raise Unsupported(
+                        f"In `grid.coordinates`, `subs` can replace `{old}` only by numbers and "
+                        f"Constants. Pass `{old}=...` to `apply`, or write the position out."
+                    )
 
 
 def _within_limits(name: str, equations: list[Eq]) -> list[Eq]:

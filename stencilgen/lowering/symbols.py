@@ -83,6 +83,9 @@ class SymbolTable:
         self.subsampled: dict[Expr | None, ConditionalDimension] = {}  # By `time // factor`.
         self.counted_times: set[Dimension] = set()  # Those for which an equation has `time*dt`.
         self.dt_stand_ins: dict[Any, Any] = {}  # What the equations have in place of a `dt`.
+        self.dt_formulas: dict[Any, Any] = {}  # For each stand-in that is worked out from others.
+        # What `subs` has put for spacings and origins, which lowering itself brings in again.
+        self.replaced_geometry: dict[Any, Any] = {}
         self.couplings: Any = None  # The Couplings of the equations, which choose the ghosts.
         self.closures: dict[Any, Any] = {}  # The Closure that has been chosen for each wall.
         # What each call must check, or do, before it runs.
@@ -115,7 +118,7 @@ class SymbolTable:
         return self.parameters[symbol]
 
     def step_along(self, time: Dimension) -> Any:
-        """The length of a step: a number times `dt`, or times the Constant that stands for it."""
+        """The length of a step: a number times `dt`, or times the symbol that stands for it."""
         return time.spacing.xreplace(self.dt_stand_ins)
 
     def fixed_at(self, symbol: Any) -> Any:

@@ -153,6 +153,7 @@ class _KeptCall:
             symbol.args[0] if isinstance(symbol, ComplexPart) else symbol
             for symbol in binding.symbol_table.parameters
         ]
+        used += [s for step in binding.symbol_table.dt_formulas.values() for s in step.free_symbols]
         factors = [getattr(d, "factor", None) for field in fields for d in field.dimensions]
         symbols = (*used, *self._spacings, *factors, *overrides.values())
         self._constants = {s: s.data for s in symbols if isinstance(s, Constant)}
@@ -178,6 +179,7 @@ class _KeptCall:
         times = {end for clock in build.program.clocks for end in (clock.low, clock.high)}
         deciding = build.space.bounds.deciding | sizing_symbols(build.kernel)
         fixed = {*self._spacings, *symbol_table.baked, *self._overrides.values()}
+        fixed.update(*(formula.free_symbols for formula in symbol_table.dt_formulas.values()))
         return {
             symbol: parameter
             for symbol, parameter in symbol_table.parameters.items()

@@ -164,6 +164,8 @@ class Translator:
                 return self._dimension(expr)
             case sympy.Symbol() if expr in self.symbol_table.scalar_storage:
                 return self(self.symbol_table.scalar_storage[expr])
+            case sympy.Symbol() if expr in self.symbol_table.replaced_geometry:
+                return self(self.symbol_table.replaced_geometry[expr])
             case sympy.Symbol():
                 baked = self.symbol_table.baked.get(expr)
                 if baked is None:

@@ -127,6 +127,8 @@ def why_dt_is_fixed(program: Program) -> str | None:
     unit = clock.dt_symbol
     if unit in symbol_table.baked:
         return f"`subs` has fixed `{unit}`"
+    if unit in symbol_table.dt_formulas:
+        return f"`subs` has made the step a formula, `{symbol_table.dt_formulas[unit]}`"
     if unit not in symbol_table.parameters:
         return f"the equations do not use `{unit}`"
     if clock.counts_steps:

@@ -190,6 +190,8 @@ class Binding:
             return whole.imag if symbol.args[1] else whole.real
         if symbol in self.symbol_table.baked:
             return self.symbol_table.fixed_at(symbol)
+        if symbol in self.symbol_table.dt_formulas:
+            return self._worked_out(self.symbol_table.dt_formulas[symbol])
         if isinstance(symbol, Origin) and symbol.dimension.is_Time:
             return self._time_origin(symbol)
         if isinstance(symbol, GridValue):
@@ -210,6 +212,11 @@ class Binding:
 
     def value_if_any(self, symbol: Any) -> Any:
         return self.value(symbol) if symbol in self.given else self.default(symbol)
+
+    def _worked_out(self, formula: Any) -> float | None:
+        """The value of a formula in scalars, or None if one of those has none."""
+        values = {symbol: self.value_if_any(symbol) for symbol in formula.free_symbols}
+        return None if None in values.values() else float(formula.subs(values))
 
     def _time_origin(self, symbol: Origin) -> float:
         """The time of step zero, as the first time loop over its dimension needs it."""

@@ -46,7 +46,7 @@ class Signature:
         self.averaged = [field for field in symbol_table.arrays if field.is_averaged]
         self.spaced = {d.unit: d.root for d in known}
         # These are accepted even if the equations turn out not to need them.
-        optional = [*self.spaced, *symbol_table.baked]
+        optional = [*self.spaced, *symbol_table.baked, *symbol_table.dt_formulas]
         optional += [s for grid in grids for s in (*grid.origin_symbols, grid.time_dim.unit)]
         optional += [clock.origin for clock in clocks]
         self.meanings: dict[str, list[Any]] = {symbol.name: [symbol] for symbol in optional}

@@ -82,6 +82,7 @@ class Timekeeper:
             unit in binding.given
             or isinstance(unit, Constant)
             or unit in binding.symbol_table.baked
+            or unit in binding.symbol_table.dt_formulas
         )
         self.origin_parameter = binding.symbol_table.parameters.get(clock.origin)
         # Whether the scheme reads earlier levels, or has fields that could leapfrog.
