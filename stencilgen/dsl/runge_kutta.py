@@ -13,6 +13,7 @@ from stencilgen.dsl.equations import Eq, Equations, ReduceMax, component_pairs
 from stencilgen.dsl.expressions.derivatives import Derivative
 from stencilgen.dsl.expressions.differentiable import FieldAccess, rewrite
 from stencilgen.dsl.expressions.functions import Abs
+from stencilgen.dsl.expressions.physical_time import exact_time_derivative, is_formula_in_time
 from stencilgen.dsl.expressions.search import fields_in, nodes
 from stencilgen.dsl.expressions.taps import moved
 from stencilgen.dsl.fields.boundaries import Robin
@@ -269,7 +270,7 @@ def _rates(system: Mapping[Any, Any]) -> dict[TimeFunction, Any]:
             _check_field(u)
             if u in rates:
                 raise InvalidArgument(f"`{u.name}` has two rates in the system. Give it one.")
-            rates[u] = rate
+            rates[u] = with_exact_time_derivatives(rate)
     for u, rate in rates.items():
         for dimension in dimensions_in(rate):
             if dimension.is_Time and dimension.is_Conditional and dimension.factor is not None:
@@ -284,6 +285,25 @@ def _rates(system: Mapping[Any, Any]) -> dict[TimeFunction, Any]:
                     "system in first-order form, with rates that depend on the present level only."
                 )
     return rates
+
+
+def with_exact_time_derivatives(expr: Any) -> Any:
+    """`sin(grid.time).dt` as `cos(grid.time)`. A forward difference would be of order 1 only."""
+
+    def rule(node: Any) -> Any:
+        if not isinstance(node, Derivative) or not is_formula_in_time(node.expr):
+            return None
+        partial, *others = node.partials
+        is_chosen = partial.x0 is not None or node.weights or node.transposed
+        if others or is_chosen or partial.side is not None or not partial.dimension.is_Time:
+            return None
+        formula = rewrite(node.expr, rule)
+        exact = exact_time_derivative(formula, partial.dimension, partial.order)
+        # Only the difference sees a jump.
+        has_jump = formula.has(sympy.Piecewise) or exact.has(sympy.DiracDelta, sympy.Derivative)
+        return None if has_jump else exact
+
+    return rewrite(expr, rule)
 
 
 def _check_field(u: Any) -> None:

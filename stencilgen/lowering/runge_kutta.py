@@ -21,7 +21,14 @@ from stencilgen.dsl.equations import Eq, Inc
 from stencilgen.dsl.expressions.differentiable import FieldAccess, evaluate, rewrite
 from stencilgen.dsl.expressions.search import accesses_in, fields_in
 from stencilgen.dsl.fields.sparse import Injection
-from stencilgen.dsl.runge_kutta import SCHEMES, ErrorEstimate, StageFunction, at_stage, in_field
+from stencilgen.dsl.runge_kutta import (
+    SCHEMES,
+    ErrorEstimate,
+    StageFunction,
+    at_stage,
+    in_field,
+    with_exact_time_derivatives,
+)
 from stencilgen.exceptions import InvalidOperator
 from stencilgen.lowering.boundaries.faces import boundary_values
 from stencilgen.lowering.operands import (
@@ -91,6 +98,9 @@ class _CoupledStep:
         self.before, self.sources, self.after = self._sorted_out(loop, stepped)
         self.written = {owner_of(equation.lhs) for equation in loop}
         needed = self._needed()
+        exact = {e: e.func(e.lhs, with_exact_time_derivatives(e.rhs)) for e in needed}
+        self.before = [exact.get(equation, equation) for equation in self.before]
+        needed = [exact[equation] for equation in needed]
         self.helpers = self._varying(needed)
         self.computed_levels = dict(value_of(equation.lhs) for equation in needed)
 

@@ -18,6 +18,7 @@ from stencilgen import (
     SparseFunction,
     TimeFunction,
     VectorFunction,
+    runge_kutta,
     sin,
     sqrt,
 )
@@ -146,3 +147,28 @@ def test_both_ends_are_exact(language):
 def test_even_nodes_end_where_they_were_given():
     grid = Grid(nodes=np.linspace(0, 0.3, 38), dtype=np.float64)
     assert grid.nodes[0][-1] == computed(grid.coordinates[0], grid)[-1] == 0.3
+
+
+def test_a_formula_has_its_exact_derivative_by_the_time(grid):
+    t, (x, _), u = grid.time, grid.coordinates, TimeFunction(name="u", grid=grid, time_order=2)
+    steady = field("steady", grid)
+    assert sin(2 * t).diff(t) == sympy.diff(sin(2 * t), t) == 2 * sympy.cos(2 * t)
+    assert (steady * sin(t)).diff(t, 2) == -steady * sin(t)
+    assert (x**2 * sin(t)).diff(x, (t, 1)) == 2 * x * sympy.cos(t)
+    assert (steady.dx * t).diff(t) == steady.dx
+    assert steady.diff(t) == 0
+    assert u.diff(t, t) == u.dt2
+
+
+@pytest.mark.parametrize("has_helper", [False, True])
+def test_a_time_derivative_of_a_formula_keeps_the_order_of_runge_kutta(grid, has_helper):
+    u, helper, rate = TimeFunction(name="u", grid=grid), field("helper", grid), sin(grid.time).dt
+    step = [Eq(helper, rate), runge_kutta({u: helper})] if has_helper else runge_kutta({u: rate})
+    Operator(step, language="numpy").advance(10, dt=0.1)
+    assert_allclose(u.latest, np.sin(1), rtol=1e-7)
+
+
+def test_a_jump_in_a_rate_is_not_differentiated_away(grid):
+    u, switch = TimeFunction(name="u", grid=grid), Piecewise((1, grid.time > 0.52), (0, True))
+    Operator(runge_kutta({u: switch.dt}, order=2), language="numpy").advance(10, dt=0.1)
+    assert_allclose(u.latest, 1)

@@ -31,6 +31,11 @@ from stencilgen.dsl.expressions.parentheses import (
     written_form,
     written_operands,
 )
+from stencilgen.dsl.expressions.physical_time import (
+    dimension_of_time,
+    exact_time_derivative,
+    is_formula_in_time,
+)
 from stencilgen.dsl.expressions.search import (
     accesses_in,
     axes_of_space,
@@ -202,12 +207,12 @@ class Differentiable(Serialisable, sympy.Expr):
     def diff(self, *dimensions: Any, **options: Any) -> Any:
         """A finite difference along dimensions; sympy's derivative by anything else.
 
-        By one of `grid.coordinates`, a formula has its exact derivative, and an expression that
-        holds a field along that axis has the finite difference.
+        By `grid.time` or one of `grid.coordinates`, a formula has its exact derivative, and an
+        expression that holds a field along that axis has the finite difference.
 
         Parameters
         ----------
-        *dimensions : Dimension, coordinate or symbol
+        *dimensions : Dimension, coordinate, `grid.time` or symbol
             What to differentiate by. A number after one repeats it.
         **options
             As for `Derivative`.
@@ -219,6 +224,15 @@ class Differentiable(Serialisable, sympy.Expr):
         >>> f.diff(f.dimensions[0], 2) == f.dx2
         True
         """
+        time, order, dimensions = _without_physical_time(dimensions)
+        if time is not None:
+            if is_formula_in_time(self):
+                result = lift(exact_time_derivative(self, time, order))
+            else:
+                result = self.diff(
+                    (next(d for d in self.dimensions if d.is_Time), order), **options
+                )
+            return result.diff(*dimensions, **options) if dimensions else result
         dimensions = _coordinates_as_dimensions(self, dimensions)
         first = checks.as_tuple(dimensions[0])[0] if dimensions else None
         if isinstance(first, Dimension):
@@ -321,6 +335,25 @@ def _dimension_first(printer: Any, index: Any) -> Any:
         return printer._print(index)
     terms = sorted(index.as_ordered_terms(), key=lambda term: not isinstance(term, Dimension))
     return printer._print_Add(sympy.Add._from_args(terms), order="none")
+
+
+def _without_physical_time(
+    variables: tuple[Any, ...],
+) -> tuple[Dimension | None, int, tuple[Any, ...]]:
+    """Take `grid.time` out of the arguments of `diff`: its dimension, its order, and the rest."""
+    found, order, others, follows_time = None, 0, [], False
+    for item in variables:
+        variable, *count = checks.as_tuple(item) or [None]
+        time = dimension_of_time(variable)
+        if time is not None:
+            found = time
+            order += checks.whole(count[0], "An order", 0) if count else 1
+        elif follows_time and isinstance(item, int | sympy.Integer):
+            order += checks.whole(item, "An order", 0) - 1
+        else:
+            others.append(item)
+        follows_time = time is not None
+    return found, order, tuple(others)
 
 
 def _coordinates_as_dimensions(expr: Any, variables: tuple[Any, ...]) -> tuple[Any, ...]:
