@@ -1,7 +1,7 @@
 """The chain rule inside one expression, for forward and for reverse mode.
 
 Both modes use the same slopes. At a kink these are the mean of the two sides: operands of
-`Min` or `Max` that tie get a half each, and `Abs` has no slope at zero.
+`Min` or `Max` that tie get equal shares, and `Abs` has no slope at zero.
 
 A link of the chain may be infinite where the whole is not, as in `u*sqrt(u**2 + v**2)` at rest.
 So such links are joined by the operation `chain`, a product in which zero wins over anything.
@@ -164,7 +164,7 @@ def _passed_on(slope: Slope, node: Op, position: int, dtype: Type) -> Slope:
     if node.name in ("min", "max"):
         own, other = node.args[position], node.args[1 - position]
         wins = compare("<=" if node.name == "min" else ">=", own, other)
-        weight = select(compare("==", *node.args), number(0.5, dtype), number(1, dtype))
+        weight = select(compare("==", *node.args), _share(node, own, dtype), number(1, dtype))
         return slope.where(wins).times(weight, dtype)
     link = partial(node, position)
     if node.name == "sqrt" and node in walk(slope.factors):
@@ -175,6 +175,23 @@ def _passed_on(slope: Slope, node: Op, position: int, dtype: Type) -> Slope:
         slope = slope.times(link, dtype)
     saturates = node.name in LIBRARY or node.name in STEEP or (node.name, position) == ("div", 1)
     return replace(slope, saturates=slope.saturates or saturates)
+
+
+def _share(extreme: Op, own: Expr, dtype: Type) -> Expr:
+    """What one side of a tie gets. `Max(a, b, c)` is `max(max(a, b), c)`, whose left holds two."""
+
+    def operands(node: Expr) -> list[Expr]:
+        if isinstance(node, Op) and node.name == extreme.name:
+            return [operand for arg in node.args for operand in operands(arg)]
+        return [node]
+
+    def tied_in(node: Expr) -> Expr:
+        ties = (compare("==", operand, extreme) for operand in operands(node))
+        return add(*(select(tie, number(1, dtype), zero(dtype)) for tie in ties))
+
+    if len(operands(extreme)) == 2:
+        return number(0.5, dtype)
+    return divide(tied_in(own), tied_in(extreme))
 
 
 def _small(dtype: Type) -> Number:

@@ -61,6 +61,11 @@ def partial(node: Op, position: int) -> Expr:
     def cosine_of_asin() -> Expr:
         return apply("sqrt", mul(subtract(one, x), add(one, x)))
 
+    def slope_of_tanh() -> Expr:
+        """`1 - tanh(x)**2` would cancel to zero where the function saturates."""
+        sech = reciprocal(apply("cosh", x))
+        return mul(sech, sech)
+
     rules: dict[tuple[str, int], Callable[[], Expr]] = {
         ("div", 0): lambda: reciprocal(y),
         ("div", 1): lambda: mul(-1, node, reciprocal(y)),
@@ -81,7 +86,7 @@ def partial(node: Op, position: int) -> Expr:
         ("tan", 0): lambda: add(one, mul(node, node)),
         ("sinh", 0): lambda: apply("cosh", x),
         ("cosh", 0): lambda: apply("sinh", x),
-        ("tanh", 0): lambda: subtract(one, mul(node, node)),
+        ("tanh", 0): slope_of_tanh,
         ("asin", 0): lambda: reciprocal(cosine_of_asin()),
         ("acos", 0): lambda: negative(reciprocal(cosine_of_asin())),
         ("atan", 0): lambda: reciprocal(add(one, mul(x, x))),

@@ -138,3 +138,30 @@ def test_the_points_that_tie_for_a_maximum_share_its_gradient():
     op = Operator([Eq(top[0], 0), sg.ReduceMax(top[0], p)], language="numpy")
     (gradient,), (tangent,) = both_ways(op, [top], [p], [np.ones(1)])
     assert gradient[1] == 0 and gradient.sum() == tangent[0] == 1
+
+
+def test_operands_that_tie_get_equal_shares():
+    grid = unit_grid(4)
+    values = [[1, 1, 0, 1], [1, 0, 1, 0], [1, 1, 1, 0]]
+    inputs, out = [field(f"p{n}", grid, own) for n, own in enumerate(values)], field("out", grid)
+    op = Operator(Eq(out, Max(*inputs)), language="numpy")
+    found, _ = both_ways(op, [out], inputs, [np.ones(4, out.dtype)])
+    assert_allclose(found, values / np.sum(values, axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 5e-6), (np.float64, 2e-14)])
+def test_small_slopes_do_not_cancel(dtype, rtol):
+    points = np.array([1e-4, -0.01, 0.49, 0.51, -3, 10], dtype)
+    grid, s = unit_grid(6, dtype=dtype), sympy.Symbol("s")
+    inputs, outputs = ([field(f"{name}{n}", grid, points) for n in (0, 1)] for name in "pf")
+    equations = [Eq(outputs[0], sg.tanh(inputs[0])), Eq(outputs[1], sg.sinc(inputs[1]))]
+    op = Operator(equations, language="numpy")
+
+    def exact(formula):
+        return [float(formula.subs(s, sympy.Float(float(at), 40))) for at in points]
+
+    slopes = [exact(formula.diff(s)) for formula in (sympy.tanh(s), sympy.sin(s) / s)]
+    for found in both_ways(op, outputs, inputs, [np.ones(6, dtype)] * 2):
+        assert_allclose(found, slopes, rtol=rtol)
+    op.apply()
+    assert_allclose(outputs[1].data, exact(sympy.sin(s) / s), rtol=2 * np.finfo(dtype).eps)

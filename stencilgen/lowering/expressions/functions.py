@@ -14,7 +14,7 @@ import sympy
 from stencilgen.dsl.expressions.differentiable import FieldAccess
 from stencilgen.dsl.expressions.parentheses import Parentheses
 from stencilgen.exceptions import Unsupported
-from stencilgen.ir.algebra import add, apply, compare, divide, negative, number, select
+from stencilgen.ir.algebra import add, apply, compare, divide, mul, negative, number, select
 from stencilgen.ir.evaluation import LIBRARY
 from stencilgen.ir.expr import (
     BOOL,
@@ -81,8 +81,7 @@ def function_value(expr: Any, translate: Translate) -> Expr:
         case "Heaviside" | "KroneckerDelta":
             return translate(expr.rewrite(sympy.Piecewise, deep=False))
         case "sinc":
-            ratio = sympy.sin(args[0]) / args[0]
-            return translate(sympy.Piecewise((1, sympy.Eq(args[0], 0)), (ratio, True)))
+            return _sinc(*unify([translate(args[0])], real=True))
         case "log" if len(args) == 2:
             top, bottom = (apply("log", *unify([translate(arg)], real=True)) for arg in args)
             return quotient([top], [bottom])
@@ -110,6 +109,19 @@ def function_value(expr: Any, translate: Translate) -> Expr:
     raise Unsupported(
         f"`{expr}` cannot be computed in an Operator. Write it with elementary functions "
         "of fields, or put its values in a Function."
+    )
+
+
+def _sinc(x: Expr) -> Expr:
+    """Near zero it is Taylor's series, since the slope of `sin(x)/x` cancels to nothing there."""
+    square = mul(x, x)
+    series: Expr = number(0, x.dtype)
+    for power in reversed(range(8 if x.dtype == DOUBLE else 5)):
+        coefficient = Fraction((-1) ** power, math.factorial(2 * power + 1))
+        series = add(mul(series, square), number(coefficient, x.dtype))
+    is_small = compare("<", apply("abs", x), number(0.5, x.dtype))
+    return select(
+        is_small, series, divide(apply("sin", x), select(is_small, number(1, x.dtype), x))
     )
 
 
