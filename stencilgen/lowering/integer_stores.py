@@ -19,7 +19,6 @@ from stencilgen.ir.nodes import Body, Expression, Node, Sweep
 from stencilgen.ir.traversal import transform
 from stencilgen.lowering.expressions.casts import converted
 from stencilgen.lowering.symbols import SymbolTable
-from stencilgen.lowering.temporaries import Temporary
 
 _LOWEST = (number(np.iinfo(INT32).min, INT32), number(np.iinfo(INT).min, INT))
 
@@ -32,8 +31,7 @@ def mark_integer_stores(body: Body, symbol_table: SymbolTable) -> tuple[Body, tu
         target, value = statement.target, statement.value
         if not isinstance(target, Access) or target.dtype.kind not in "iu":
             return [statement]
-        field = symbol_table.fields.get(target.array)
-        if field is None or isinstance(field, Temporary):
+        if target.array not in symbol_table.fields:
             return [statement]
         known = arrays if target.array in arrays else [*arrays, target.array]
         code = number(known.index(target.array) + 1)

@@ -160,5 +160,8 @@ def _element(scalar: Any, users: list[Eq], loops: list[Dimension]) -> Any:
     dtype = dtype or (np.int64 if scalar.is_integer else np.float64)
     if loops := [d for d in loops if d in sizes]:
         temporary = Temporary(name, None, 0, loops, [sizes[d] for d in loops], dtype)
-        return split_with(temporary, [field for user in users for field in fields_in(user)])[loops]
-    return Temporary(name, None, 0, [PointDimension(f"{name}_index", 1)], [1], dtype)[0]
+        split_with(temporary, [field for user in users for field in fields_in(user)])
+    else:
+        temporary = Temporary(name, None, 0, [PointDimension(f"{name}_index", 1)], [1], dtype)
+    temporary.works_for = scalar.name
+    return temporary[loops or 0]

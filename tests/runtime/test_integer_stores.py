@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import stencilgen as sg
 from stencilgen import Eq, NonFinite, Operator, TimeFunction, switchconfig
+from stencilgen.types import Scalar
 
 TARGETS = pytest.mark.parametrize(
     ("language", "platform"),
@@ -130,3 +131,14 @@ def test_the_row_stays_in_simd_lanes_and_other_programs_get_no_flag():
     f, count = field("f", GRID), field("count", GRID, dtype=np.uint8)
     assert "omp simd reduction(|:has_misfit)" in str(Operator(Eq(count, f), language="C"))
     assert "misfit" not in str(Operator([Eq(f, count / 2), Eq(count, count + 1)], language="C"))
+
+
+@pytest.mark.parametrize("language", ["numpy", None])
+def test_a_nan_in_an_integer_scalar(language):
+    f, out, n = field("f", GRID, 2.5), field("out", GRID), Scalar(name="n", dtype=np.int32)
+    op = Operator([Eq(n, f), Eq(out, n)], language=language)
+    op.apply()
+    assert_array_equal(out.data, 2)
+    f.data[3, 20] = np.nan
+    with pytest.warns(RuntimeWarning, match="`n` was given NaN, or a real beyond int32"):
+        op.apply()
