@@ -13,6 +13,7 @@ from stencilgen import (
     Function,
     Imag,
     Inc,
+    Max,
     Operator,
     Real,
     SparseFunction,
@@ -140,6 +141,16 @@ def test_adding_0j_gives_the_complex_root_of_a_real_field():
     assert_allclose(computed(Abs((a + 0j) ** 0.5), grid), [2, 1, 3])
     assert_allclose(computed(2 * (a + 0j), grid), 2 * values)
     assert_allclose(computed((2 * a + 0j).dx, grid)[:2], [10, 16])
+
+
+def test_so_does_any_complex_number_on_the_real_axis():
+    grid, values = unit_grid(3, dtype=np.float64), np.array([-4.0, 1, 9])
+    a, z = field("a", grid, values), values + 0j
+    roots = [sqrt(a * (1 + 0j)), sqrt(a / (4 + 0j)), sqrt(a - (2 + 0j)), a ** (0.5 + 0j)]
+    found = computed_together(roots, grid, dtype=np.complex128)
+    assert_allclose(found, np.sqrt([z, z / 4, z - 2, z]))
+    reals = [(2 + 0j) * a, a / (2 + 0j), Max(a * (1 + 0j), 0), a ** (2 + 0j)]
+    assert_allclose(computed_together(reals, grid), [2 * values, values / 2, [0, 1, 9], values**2])
 
 
 @pytest.mark.parametrize("language", ["numpy", None])

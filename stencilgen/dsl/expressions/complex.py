@@ -13,7 +13,7 @@ import sympy
 from sympy import cos, cosh, exp, sin, sinh
 
 from stencilgen.dsl.expressions.differentiable import FieldAccess
-from stencilgen.dsl.expressions.parentheses import Parentheses
+from stencilgen.dsl.expressions.parentheses import Parentheses, without_kept_zeros
 from stencilgen.dsl.expressions.search import nodes
 from stencilgen.dsl.symbols import Constant
 from stencilgen.exceptions import InvalidOperator, Unsupported
@@ -221,7 +221,7 @@ def _combined(node: Any, parts: list[Pair], split: Any) -> Pair:
         return _FUNCTIONS[name](*parts[0])
     if isinstance(node, sympy.Tuple):
         return None, _ZERO  # Whatever holds it deals with its entries.
-    if all(imaginary == 0 for _, imaginary in parts):
+    if all(without_kept_zeros(imaginary) == 0 for _, imaginary in parts):
         return node.func(*(real for real, _ in parts)), _ZERO
     if isinstance(node, sympy.Eq | sympy.Ne):
         same = sympy.And(*(sympy.Eq(a, b) for a, b in zip(*parts, strict=True)))

@@ -581,8 +581,8 @@ def _arithmetic(name: str, reflected: bool) -> Callable[..., Any]:
         scalar = _as_scalar(other)
         if more or scalar is None:
             return by_sympy(self, other, *more)
-        if name == "add" and _makes_complex(other, self):
-            scalar = sympy.I * KEPT_ZERO
+        if _makes_complex(other, self) and not (name == "pow" and _is_real_power(other, reflected)):
+            scalar += sympy.I * KEPT_ZERO
         operands = [scalar, self] if reflected else [self, scalar]
         result = operation(*map(plain, operands))
         forms = written_operands(name, operands, result)
@@ -592,11 +592,16 @@ def _arithmetic(name: str, reflected: bool) -> Callable[..., Any]:
     return method
 
 
-def _makes_complex(term: Any, expr: Any) -> bool:
-    """Whether `term` is the `0j` of `sqrt(a + 0j)`. Dropped, it would leave a real root."""
-    if not isinstance(term, complex | np.complexfloating) or term != 0:
+def _makes_complex(operand: Any, expr: Any) -> bool:
+    """Whether it is as in `sqrt(a + 0j)` or `sqrt(a*(1 + 0j))`, which sympy would make real."""
+    if not isinstance(operand, complex | np.complexfloating) or operand.imag != 0:
         return False
     return not (expr.has(sympy.I) or any(field.is_complex_valued for field in fields_in(expr)))
+
+
+def _is_real_power(number: complex, is_base: bool) -> bool:
+    """Whether a power of reals, of which this number is one side, is real whatever the other."""
+    return number.real > 0 if is_base else float(number.real).is_integer()
 
 
 def _as_scalar(value: Any) -> Any:
