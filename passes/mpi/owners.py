@@ -69,6 +69,7 @@ class Ownership:
                 sweep.widens
                 and isinstance(statement, Expression)
                 and isinstance(statement.target, Access)
+                and statement.target.array.is_transient  # In a derivative it is an argument.
             ):
                 wide, source = statement.target.array, sweep.widens
                 ends = [first.symbols for first, _ in source.limits]

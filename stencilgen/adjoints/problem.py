@@ -175,9 +175,13 @@ class Problem:
 
     def _start_from_latest(self, undo: Undo) -> None:
         """Arrange the time levels as `apply` would. Derivatives are by the levels after that."""
-        scalars: Scalars = {
+        scalars: dict[Any, Any] = {
             p: self.binding.value(s) for s, p in self.symbol_table.parameters.items()
         }
+        for field, bound in self.binding.bound_fields.items():  # A sum may copy a whole level.
+            limits = self.symbol_table.arrays[field].limits
+            for symbols, ends in zip(limits, bound.memory.limits, strict=True):
+                scalars |= dict(zip(symbols, ends, strict=True))
         for clock in self.build.program.clocks:
             Timekeeper(clock, self.binding, scalars).prepare(clock.steps(scalars), False, undo)
 

@@ -133,6 +133,8 @@ def _widen_updates(
             case Sweep(body=(Expression(Access() as target, _, str(update)),)):
                 is_half = target.dtype == HALF
                 is_single_sum = update == "add" and _may_be_widened(node, target, symbol_table)
+                if _is_computed_in_split_field(target, symbol_table):
+                    is_single_sum = False  # It is left to `with_wide_sums`.
                 may_span = is_half or (is_single_sum and target.array not in settled)
                 is_long = is_half or (is_single_sum and _is_long_scatter(node, loop, symbol_table))
                 if loop and may_span and _spans_time_loop(node, target, loop):
@@ -181,6 +183,15 @@ def _may_be_widened(sweep: Sweep, target: Access, symbol_table: SymbolTable) -> 
         return False
     is_split = any(field.partition for field in symbol_table.arrays)
     return not (is_split and _is_computed(target)) or _copies_all_bins(sweep, target, symbol_table)
+
+
+def _is_computed_in_split_field(target: Access, symbol_table: SymbolTable) -> bool:
+    """The wide copy of such a target has other bounds on each rank.
+
+    All ranks must derive the same kernels for a gradient, so the copy is only added after that.
+    """
+    field = symbol_table.fields.get(target.array)
+    return field is not None and bool(field.partition) and _is_computed(target)
 
 
 def _is_scatter(sweep: Sweep) -> bool:
@@ -301,7 +312,9 @@ def _copies_all_bins(sweep: Sweep, target: Access, symbol_table: SymbolTable) ->
     That is quicker if the terms outnumber the elements. On ranks it is the only way.
     """
     field, varying = symbol_table.fields.get(target.array), varying_in(sweep)
-    if sweep.points or field is None or field.partition or not _is_computed(target):
+    if sweep.points or field is None or not _is_computed(target):
+        return False
+    if field.partition and (field.is_SparseFunction or target.dtype not in WIDER):
         return False
     if not _repeats(sweep, target):  # As on a coarser grid, each term has an element of its own.
         return False

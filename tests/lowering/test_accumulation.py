@@ -242,3 +242,12 @@ def test_the_gradient_of_a_table_that_is_looked_up_often(language):
     found = listed("found", np.zeros(100_000, np.float32))
     _, pullback = sg.vjp(Operator(Eq(found, table[places]), language=language), [found], [table])
     assert_allclose(pullback([np.full(100_000, TENTH)])[0], 5000, rtol=2e-7)
+
+
+def test_the_gradient_of_a_long_sum_into_a_time_level():
+    grid, k = sg.Grid((4,)), sg.Dimension("k")
+    u = sg.TimeFunction(name="u", grid=grid)
+    terms = sg.Function(name="terms", dimensions=(k,), shape=(100,))
+    step = [Eq(u.forward, u), Inc(u[grid.stepping_dim + 1, k % 4], terms)]
+    _, pullback = sg.vjp(Operator(step, language="numpy"), [u], [terms], time_M=1)
+    np.testing.assert_array_equal(pullback([np.ones(u.shape, np.float32)])[0], 3)

@@ -99,3 +99,14 @@ def test_the_gradient_of_a_cluster_of_sinc_receivers():
     expected = np.zeros(u.shape_global)
     expected[0, 4, 4, 4] = expected[0, 22, 22, 22] = 200
     np.testing.assert_allclose(gradient, expected, rtol=2e-7)
+
+
+def test_the_gradient_of_a_long_float32_sum_into_a_split_field():
+    grid = Grid((128,))
+    (x,), terms, sums = grid.dimensions, Function("terms", grid), Function("sums", grid)
+    terms.data[:] = 0.5
+    op = Operator(sg.Inc(sums[x // 64 * 127], terms**2))
+    (values,), pullback = sg.vjp(op, [sums], [terms])
+    (gradient,) = pullback([np.arange(1, 129, dtype=np.float32)])
+    np.testing.assert_array_equal(values[[0, 1, 127]], [16, 0, 16])
+    np.testing.assert_array_equal(gradient, np.repeat([1, 128], 64))

@@ -276,6 +276,16 @@ def test_on_a_device(language, name):
         assert_agrees(name, language=language, platform="emulator")
 
 
+def test_long_sums_into_a_split_field_keep_their_digits():
+    grid, k = Grid((8, 6)), sg.Dimension("k")
+    (x, _), terms = grid.dimensions, Function("terms", dimensions=(k,), shape=(200_000,))
+    cells, rows = Function("cells", grid), Function("rows", grid, dimensions=(x,))
+    terms.data[:] = 0.1
+    Operator([Inc(cells[k % 8, 2], terms), Inc(rows[k % 8], terms)]).apply()
+    sums = [whole(cells)[1:-1, 3], whole(rows)[1:-1]]  # Without their halos.
+    np.testing.assert_allclose(sums, 2500, rtol=2e-7)
+
+
 def shot(comm=None, steps=40):
     grid = Grid((61, 41), (60, 40), comm=comm)
     u = TimeFunction("u", grid, space_order=2, time_order=2)
