@@ -16,8 +16,7 @@ from stencilgen.exceptions import suggestion, warn
 class Conventions:
     """Each member is true for the right number, and false for Devito's."""
 
-    # `(k*u.dx).dx` at order 2 takes its flux between the points, and two fields that feed each
-    # other by such differences are refused. Devito steps forward twice.
+    # `(k*u.dx).dx` at order 2 takes its flux between the points. Devito steps forward twice.
     compact_nested_derivatives: bool = True
     # `curl` between default vectors is stable. Devito's is one-sided, so that a wave grows.
     stable_curl: bool = True

@@ -20,13 +20,13 @@ from stencilgen.dsl.schedule import Schedule, requests_of
 from stencilgen.dsl.serialization import RemembersArguments
 from stencilgen.dsl.symbols import Constant
 from stencilgen.dsl.thicknesses import Thicknesses
-from stencilgen.exceptions import InvalidArgument, InvalidOperator, reject_extra, suggestion
+from stencilgen.exceptions import InvalidArgument, reject_extra, suggestion
 from stencilgen.inspection import Diff, Tree
 from stencilgen.ir.analysis.regions import reads
 from stencilgen.ir.kernel import Kernel
 from stencilgen.ir.nodes import Expression, Sweep
 from stencilgen.ir.traversal import find
-from stencilgen.lowering.one_sided_pairs import why_unstable
+from stencilgen.lowering.one_sided_pairs import warn_of_one_sided_pairs
 from stencilgen.lowering.program import substituted
 from stencilgen.markup import card, code
 from stencilgen.options import parse_opt
@@ -84,8 +84,6 @@ class Operator(RemembersArguments):
     [3.0, 3.0, 3.0, 3.0]
     """
 
-    _is_restored = False  # From a pickle, which must open even if its scheme is refused.
-
     def __init__(
         self,
         expressions: Any,
@@ -113,9 +111,7 @@ class Operator(RemembersArguments):
         compilation = Compilation(backend, options, subs, requests_of(schedule), passes)
         equations, observers = equations_and_observers(expressions)
         self._caller = compilation.caller_for(self.name, equations)
-        self._instability = why_unstable(substituted(equations, subs)[0])
-        if self._instability and not self._is_restored:
-            raise InvalidOperator(self._instability)
+        warn_of_one_sided_pairs(substituted(equations, subs)[0])
         self._program = self._caller.program
         observed: Any = ObservedCaller(self._caller, observers) if observers else None
         self._scope = observed.scope if observed else nullcontext
@@ -151,8 +147,6 @@ class Operator(RemembersArguments):
         >>> u.latest.tolist()
         [0.0, 0.0, 2.0, 2.0]
         """
-        if self._instability:
-            raise InvalidOperator(self._instability)
         self._resumed = self._variant_for(overrides)
         if self._resumed:
             return self._resumed.apply(**overrides)
@@ -207,8 +201,6 @@ class Operator(RemembersArguments):
         >>> op.advance(100, dt=1, callback=lambda taken: u.latest[0] > 4).steps
         4
         """
-        if self._instability:
-            raise InvalidOperator(self._instability)
         self._resumed = self._variant_for(overrides)
         if self._resumed:
             return self._resumed.advance(n, callback, every, until=until, **overrides)
@@ -576,13 +568,6 @@ class Operator(RemembersArguments):
             caller.build.source.refuse_if_edited("a copy or a pickle")
         given = super()._description().items()
         return self._configured | {k: v for k, v in given if v is not None or k == "opt"}
-
-    @classmethod
-    def _from_description(cls, description: Entries) -> Any:
-        self = object.__new__(cls)
-        self._is_restored = True
-        Operator.__init__(self, **description)
-        return self
 
 
 def _sorted_by_name(objects: set[Any]) -> tuple[Any, ...]:

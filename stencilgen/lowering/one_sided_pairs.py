@@ -5,9 +5,9 @@
 
 At orders 1 and 2, `.dx` is a two-point difference. Two that lean the same way make the shortest
 wave on the grid grow, however short the step. Within one expression, `dsl/expressions/fluxes.py`
-centres them. That would move a stored field, which is for its author to do, so this is refused.
+centres them. That would move a stored field, which is for its author to do, so this is warned of.
 
-Upwinding and viscosity can make such a pair stable. So it is let through if its fields, or those
+Upwinding and viscosity can make such a pair stable. So there is no warning if its fields, or those
 that they exchange values with, have any other stencil along that axis.
 """
 
@@ -29,6 +29,7 @@ from stencilgen.dsl.expressions.staggering import evaluated_for
 from stencilgen.dsl.expressions.taps import Partial
 from stencilgen.dsl.fields.sparse import PointTransfer
 from stencilgen.dsl.runge_kutta import StageFunction
+from stencilgen.exceptions import warn
 from stencilgen.lowering.operands import is_timed, owner_of
 from stencilgen.lowering.temporaries import with_inherited_loops
 
@@ -50,22 +51,22 @@ class Link(NamedTuple):
     read: Read
 
 
-def why_unstable(equations: list[Eq]) -> str | None:
-    """The message that refuses these scalar equations, or None if they have no such pair."""
+def warn_of_one_sided_pairs(equations: list[Eq]) -> None:
+    """Warn if these scalar equations have such a pair."""
     if not conventions.current.compact_nested_derivatives or not _candidate_axes(equations):
-        return None
+        return
     for is_loop, group in groupby(with_inherited_loops(equations), is_timed):
         loop = list(group)
         for axis in _candidate_axes(loop) if is_loop else ():
             if link := _unstable_link(list(_links(loop, axis))):
-                return _message(link.target.name, link.source.name, axis.name)
-    return None
+                warn(_message(link.target.name, link.source.name, axis.name))
+                return
 
 
 def _message(first: str, second: str, axis: str) -> str:
     return (
         f"`{first}` and `{second}` are each computed from the other's `.d{axis}`, which at "
-        "`space_order` 1 or 2 is one-sided. Both lean the same way, so the run would blow up at "
+        "`space_order` 1 or 2 is one-sided. Both lean the same way, so a long run blows up at "
         f"any time step. Declare one field with `staggered={axis}` and the other with "
         f"`staggered=NODE`; or write `.d{axis}c` at `space_order=2`; or choose each "
         "derivative's points with `side=`."

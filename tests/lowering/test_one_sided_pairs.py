@@ -1,7 +1,5 @@
 """Two fields that feed each other through one-sided differences which lean the same way."""
 
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,10 +9,8 @@ from stencilgen import (
     Eq,
     Grid,
     Inc,
-    InvalidOperator,
     Operator,
     TimeFunction,
-    conventions,
     left,
     runge_kutta,
     solve,
@@ -46,8 +42,8 @@ UNSTABLE = {
 
 
 @pytest.mark.parametrize("equations", UNSTABLE.values(), ids=UNSTABLE)
-def test_they_are_refused(equations):
-    with pytest.raises(InvalidOperator, match=r"`q` and `u`.*staggered=x.*\.dxc.*side="):
+def test_they_give_a_warning(equations):
+    with pytest.warns(UserWarning, match=r"`q` and `u`.*staggered=x.*\.dxc.*side="):
         Operator(equations(), language="numpy")
 
 
@@ -59,7 +55,7 @@ def test_however_the_step_is_written():
         [Eq(q, -(1 + u**2) * u.dy), Eq(u.forward, solve(u.dt + q.dy - u.dx2, u.forward))],
         [Eq(q, -u.dy), Eq(q[q.time_dim, x, 0], 0), Eq(u.forward, u - step * q.dy, u.grid.interior)],
     ):
-        with pytest.raises(InvalidOperator, match=r"each computed from the other's `\.dy`"):
+        with pytest.warns(UserWarning, match=r"each computed from the other's `\.dy`"):
             Operator(equations, language="numpy")
 
 
@@ -94,14 +90,10 @@ def test_stable_schemes_run(equations):
     assert np.abs(u.latest).max() <= 1
 
 
-def test_devitos_convention_lets_it_run_and_its_pickle_opens(monkeypatch):
+def test_the_numbers_are_those_of_the_scheme_as_written():
     u, q = fields()
     u.latest = (-1.0) ** np.arange(16)
-    with monkeypatch.context() as patch:
-        patch.setattr(conventions, "current", conventions.DEVITO)
+    with pytest.warns(UserWarning, match="blows up"):
         op = Operator(heat(u, q), language="numpy")
-        op.advance(1, dt=LINE.spacing[0] ** 2)
+    op.advance(1, dt=LINE.spacing[0] ** 2)
     assert_allclose(np.abs(u.latest), 5)
-    opened = pickle.loads(pickle.dumps(op))
-    with pytest.raises(InvalidOperator, match="blow up"):
-        opened.advance(1, dt=0.01)
