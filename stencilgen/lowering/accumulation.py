@@ -481,7 +481,7 @@ class _TimeSum:
 
 
 def _only_added_to(loop: Iteration) -> list[Array]:
-    """The arrays in single precision whose elements are added to at every step, and never read."""
+    """The arrays in single precision that the loop adds to, and never reads."""
     sweeps = find(Sweep, loop.body)
     unfit = {region.array for sweep in sweeps for region in reads(sweep)}
     for sweep in sweeps:
@@ -491,7 +491,7 @@ def _only_added_to(loop: Iteration) -> list[Array]:
             if not isinstance(target, Access):
                 continue
             is_single_sum = statement.update == "add" and target.dtype in WIDER
-            if not (is_dense_stage and is_single_sum and loop.index not in target.symbols):
+            if not (is_dense_stage and is_single_sum):
                 unfit.add(target.array)
     written = arrays_written(loop.body) - unfit
     return [array for array in arrays_in(loop.body) if array in written]
@@ -510,15 +510,32 @@ def _updates_of(array: Array, loop: Iteration) -> list[tuple[Access, Sweep]]:
 def _is_spilled(array: Array, loop: Iteration, symbol_table: SymbolTable) -> bool:
     """Whether a sum over time is spilled. One sweep with a computed index is widened instead."""
     updates = _updates_of(array, loop)
+    if any(loop.index in target.symbols for target, _ in updates):
+        return all(_has_few_bins_in_time(target, loop, symbol_table) for target, _ in updates)
     if not any(_is_computed(target) for target, _ in updates):
         return True
     is_single = len(updates) == 1 and not updates[0][1].boxes
     return not (is_single or array.slots or symbol_table.fields[array].partition)
 
 
+def _has_few_bins_in_time(target: Access, loop: Iteration, symbol_table: SymbolTable) -> bool:
+    """Whether many steps add to each of a few bins, as in `mean[time % 8, x]`.
+
+    Each spill goes through all of them, and so costs no more than one sweep in each step.
+    """
+    field = symbol_table.fields.get(target.array)
+    if field is None or field.partition or any(d.is_Time for d in field.dimensions):
+        return False
+    pairs = zip(target.indices, field.shape_global, strict=True)
+    bins = [(index, size) for index, size in pairs if loop.index in index.symbols]
+    return all(is_computed(index) for index, _ in bins) and math.prod(n for _, n in bins) <= _STEPS
+
+
 def _places(array: Array, loop: Iteration) -> list[tuple[Access, Sweep]]:
     """Each element that the loop adds to, with a sweep that comes to each of those once."""
     updates = _updates_of(array, loop)
+    if len(updates) == 1:  # Its own axes keep the spills in the tiles of the time loop.
+        updates = [_over_bins_in_time(*updates[0], loop)]
     if any(_is_computed(target) for target, _ in updates):
         axes = tuple(Axis(Symbol("bin"), *limits) for limits in array.limits)
         return [(Access(array, tuple(axis.index for axis in axes)), Sweep("", axes, ()))]
@@ -527,3 +544,14 @@ def _places(array: Array, loop: Iteration) -> list[tuple[Access, Sweep]]:
         places = _elements_updated(sweep, target, loop)
         found.append((target, Sweep("", places.axes, (), None if sweep.boxes else places.guard)))
     return found
+
+
+def _over_bins_in_time(target: Access, sweep: Sweep, loop: Iteration) -> tuple[Access, Sweep]:
+    """An update, with an axis over all bins in place of each index that depends on time."""
+    axes, indices = [], []
+    for index, limits in zip(target.indices, target.array.limits, strict=True):
+        if loop.index in index.symbols:
+            axes.append(Axis(Symbol("bin"), *limits))
+            index = axes[-1].index
+        indices.append(index)
+    return Access(target.array, tuple(indices)), replace(sweep, axes=(*axes, *sweep.axes))

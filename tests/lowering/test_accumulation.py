@@ -251,3 +251,18 @@ def test_the_gradient_of_a_long_sum_into_a_time_level():
     step = [Eq(u.forward, u), Inc(u[grid.stepping_dim + 1, k % 4], terms)]
     _, pullback = sg.vjp(Operator(step, language="numpy"), [u], [terms], time_M=1)
     np.testing.assert_array_equal(pullback([np.ones(u.shape, np.float32)])[0], 3)
+
+
+def test_sums_into_bins_of_time():
+    line, steps = unit_grid(4, dtype=np.float32), 100_000
+    (x,), time, phase = line.dimensions, line.time_dim, sg.Dimension("phase")
+    u = TimeFunction(name="u", grid=line)
+    by_phase = Function(name="by_phase", grid=line, dimensions=(phase, x), shape=(4, 4))
+    by_half = Function(name="by_half", dimensions=(K,), shape=(2,), dtype=np.float32)
+    u.latest = TENTH
+    sums = [Inc(by_phase[time % 4, x], u), Inc(by_half[time // (steps // 2)], u)]
+    op, seen = Operator([Eq(u.forward, u), *sums]), []
+    op.advance(steps, callback=lambda taken: seen.append(by_phase.data[0, 0]), every=steps // 2)
+    assert_allclose(by_phase.data, TENTH * steps / 4, rtol=1e-6)
+    assert_allclose(by_half.data, TENTH * steps * 2, rtol=1e-6)
+    assert_allclose(seen[0], TENTH * steps / 8, rtol=1e-6)
