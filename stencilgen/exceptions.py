@@ -25,6 +25,7 @@ __all__ = [
 ]
 
 _INSIDE = ("stencilgen", "contextlib")  # The second wraps some of our functions.
+_WARNED: dict[str, dict[Any, Any]] = {}  # For each file, the warnings that it has been given.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -136,7 +137,11 @@ def suggesting(function: _Function) -> _Function:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's program that called into stencilgen."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _INSIDE:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _INSIDE:
+        frame = frame.f_back
+    # `warnings.warn` would add its registry to the caller's globals, even while they are iterated.
+    file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "<string>")
+    registry = _WARNED.setdefault(file, {})
+    warnings.warn_explicit(message, category, file, frame.f_lineno, module, registry)

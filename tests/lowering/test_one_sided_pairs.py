@@ -1,5 +1,7 @@
 """Two fields that feed each other through one-sided differences which lean the same way."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -97,3 +99,13 @@ def test_the_numbers_are_those_of_the_scheme_as_written():
         op = Operator(heat(u, q), language="numpy")
     op.advance(1, dt=LINE.spacing[0] ** 2)
     assert_allclose(np.abs(u.latest), 5)
+
+
+def test_a_warning_comes_once_and_leaves_the_callers_globals_alone():
+    names = {"Operator": Operator, "equations": heat(*fields())}
+    script = compile("for _ in 'ab': Operator(equations, language='numpy')", "script.py", "exec")
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("default")
+        exec(script, names, {})
+    assert [warning.filename for warning in heard] == ["script.py"]
+    assert names.keys() == {"Operator", "equations", "__builtins__"}
