@@ -10,7 +10,7 @@ positions, as in Fornberg's method. Three conventions hold throughout:
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
@@ -145,6 +145,12 @@ class UnevenAxis:
         low, high, _, _ = self._cell_ends(place)
         return (high ** (self.power + 1) - low ** (self.power + 1)) / (self.power + 1)
 
+    def whole_cell_volumes(self, place: Fraction, is_radial: bool) -> Values:
+        """Volumes without the angle, or else widths. A cell that a wall cuts counts twice."""
+        axis = self if is_radial else replace(self, power=0)
+        _, _, on_low, on_high = self._cell_ends(place)
+        return axis._cell_volumes(place) * np.where(on_low | on_high, 2, 1)
+
     def _finite_volume_weights(self, place: Fraction) -> Values:
         """The weights of the fluxes half a cell below and above a point, in its divergence."""
         low, high, on_low, on_high = self._cell_ends(place)
@@ -163,11 +169,11 @@ class UnevenAxis:
 
     def volumes(self, place: Fraction, order: int) -> Values:
         """The weights of an integral: those under which a divergence of this order conserves."""
-        return FULL_ANGLE[self.power] * self._cell_volumes(place) * self._ratios(place, order)
+        return FULL_ANGLE[self.power] * self._cell_volumes(place) * self.volume_ratios(place, order)
 
     def flux_weights(self, place: Fraction, order: int) -> Values:
         """Of the fluxes below and above each point, in a difference that conserves `volumes`."""
-        return self._finite_volume_weights(place) / self._ratios(place, order)[:, None]
+        return self._finite_volume_weights(place) / self.volume_ratios(place, order)[:, None]
 
     def staggered_links(self, place: Fraction, order: int) -> Values | None:
         """The weights of a staggered derivative at `place`, each row times its point's width.
@@ -178,7 +184,8 @@ class UnevenAxis:
         found = _telescoping_derivative(self, place, order)
         return None if found is None else found[0]
 
-    def _ratios(self, place: Fraction, order: int) -> Values:
+    def volume_ratios(self, place: Fraction, order: int) -> Values:
+        """`volumes` over those of the cells."""
         if self.conservative_order(place, order) == 2:
             return np.ones(len(self.rows))
         found = _telescoping_derivative(self, place, order)

@@ -69,9 +69,11 @@ class Stencil:
 
     @property
     def has_symmetric_form(self) -> bool:
-        """Whether the table above has it. The shortest ones are symmetric as they are."""
-        is_known = self.order == 1 or (self.order == 2 and not self.is_staggered)
-        return is_known and self.points > self.order + 1
+        """Whether the table above has it, and it is not a finite volume already."""
+        if self.order == 1:
+            return self.points > 2
+        is_finite_volume = self.is_radial and self.points == 3
+        return self.order == 2 and not self.is_staggered and not is_finite_volume
 
 
 @lru_cache(maxsize=64)

@@ -6,12 +6,12 @@ could otherwise grow, or lose a source. `docs/geometry.md` has a table of the ca
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from stencilgen.differences.axes import UnevenAxis
+from stencilgen.differences.axes import UnevenAxis, Values
 from stencilgen.differences.symmetric import End, Symmetry, Weighting
 from stencilgen.dsl.dimensions import Dimension
 from stencilgen.dsl.equations import Eq
@@ -22,11 +22,32 @@ from stencilgen.dsl.expressions.taps import Partial
 from stencilgen.dsl.expressions.uneven import is_odd_about_centre, location_along
 from stencilgen.dsl.fields.boundaries import Robin
 from stencilgen.lowering.boundaries.closures import ghosts_of
-from stencilgen.lowering.boundaries.couplings import Couplings, DerivativeChain, is_constraint
+from stencilgen.lowering.boundaries.couplings import (
+    Couplings,
+    DerivativeChain,
+    is_constraint,
+    target_of,
+)
 from stencilgen.lowering.boundaries.faces import BoundaryFace, GhostKind
 from stencilgen.lowering.operands import is_timed
+from stencilgen.lowering.source_volumes import (
+    axes_with_volume,
+    ratios_in,
+    ratios_in_integral,
+    spreading_equation,
+    with_volume_ratios,
+)
 
-Anchors = Mapping[Dimension, Fraction]  # The `anchor` of each axis that has symmetric weights.
+
+@dataclass(frozen=True)
+class SymmetricAxis:
+    """What all parts of an Operator must know of an axis that has symmetric weights."""
+
+    anchor: Fraction  # See `Symmetry`.
+    volume_ratios: dict[str, Values]  # For each field that has a source. See `source_volumes.py`.
+
+
+Anchors = Mapping[Dimension, SymmetricAxis]
 
 
 def symmetric_axes(equations: Sequence[Eq]) -> Anchors:
@@ -34,14 +55,31 @@ def symmetric_axes(equations: Sequence[Eq]) -> Anchors:
     if not (fields := _fields_on_uneven_grids(equations)):
         return {}
     couplings = Couplings(equations, also_follow=fields)
-    needed = [
+    spreading = _equations_that_spread_sources(couplings)
+    needed = [(dimension, target_of(equation)) for (_, dimension), equation in spreading.items()]
+    needed += [
         (dimension, field)
         for field in sorted(fields, key=lambda field: field.name)
         for dimension, axis in field.grid.root.uneven_axes.items()
         if _needs_volume_at_centre(field, dimension, axis, couplings)
         or _could_grow(field, dimension, axis, couplings)
     ]
-    return {dimension: _anchor_for(field, dimension) for dimension, field in needed}
+    symmetric = {d: SymmetricAxis(_anchor_for(field, d), {}) for d, field in needed}
+    for (name, dimension), equation in spreading.items():
+        (weighted,) = _with_weightings([equation], symmetric, Couplings(equations))
+        symmetric[dimension].volume_ratios[name] = ratios_in(weighted, dimension, couplings)
+    return symmetric
+
+
+def _equations_that_spread_sources(couplings: Couplings) -> dict[tuple[str, Dimension], Eq]:
+    """By the name of a field whose source is divided by `grid.volume_cell`, and by the axis."""
+    found = {}
+    for injection in couplings.transfers:
+        field = target_of(injection)
+        for dimension in axes_with_volume(injection):
+            if (equation := spreading_equation(field, dimension, couplings)) is not None:
+                found[field.name, dimension] = equation
+    return found
 
 
 def _anchor_for(field: Any, dimension: Dimension) -> Fraction:
@@ -95,8 +133,22 @@ def with_chosen_weights(equations: Sequence[Eq], symmetric: Anchors) -> list[Eq]
     """The equations with a `weighting` for each derivative along a stretched or radial axis."""
     if not _fields_on_uneven_grids(equations):
         return list(equations)
-    couplings = Couplings(equations)
+    weighted = _with_weightings(equations, symmetric, Couplings(equations))
+    return [_with_source_volumes(equation, symmetric) for equation in weighted]
 
+
+def _with_source_volumes(equation: Eq, symmetric: Anchors) -> Eq:
+    for dimension in axes_with_volume(equation):
+        field = target_of(equation)
+        if dimension in symmetric and field.name in symmetric[dimension].volume_ratios:
+            ratios = symmetric[dimension].volume_ratios[field.name]
+        else:
+            ratios = ratios_in_integral(field, dimension)
+        equation = with_volume_ratios(equation, dimension, ratios)
+    return equation
+
+
+def _with_weightings(equations: Sequence[Eq], symmetric: Anchors, couplings: Couplings) -> list[Eq]:
     @cache
     def rule(node: Any) -> Any:
         if not isinstance(node, Derivative):
@@ -143,7 +195,7 @@ def _symmetry_of(
     is_flux = highest % 2 == 1
     low, high = (_end_of(fields, dimension, side, is_flux, couplings) for side in (0, 1))
     if partial.source is None or partial.x0 is None:
-        return Symmetry((low, high), symmetric[dimension.axis])
+        return Symmetry((low, high), symmetric[dimension.axis].anchor)
     # `diffusion` conserves `integral` only if it is polynomial at the points of its field.
     return Symmetry((low, high), anchor=Fraction(partial.x0 if is_flux else partial.source) % 1)
 

@@ -272,6 +272,60 @@ def test_a_source_of_heat_at_the_centre(rate, order, place, geometry):
     assert np.allclose(u.latest[4:10], exact / (4 * np.pi), rtol=0.01)
 
 
+def potential_of_unit_source(grid, radii):
+    """Outside the source, and earthed at the last node."""
+    outer = grid.nodes[0][-1]
+    if grid.geometry == "cartesian":
+        return outer - radii
+    if grid.geometry == "axisymmetric":
+        return np.log(outer / radii) / (2 * np.pi)
+    return (1 / radii - 1 / outer) / (4 * np.pi)
+
+
+@PLACES
+@pytest.mark.parametrize(
+    ("rate", "widths", "geometry", "start", "order", "node"),
+    [
+        ("laplace", [1] * 8 + [3] * 16, "cartesian", 0, 8, 8),
+        ("laplace", [1] * 8 + [3] * 16, "cartesian", 0, 2, 8),
+        ("div grad", [1] * 8 + [2] * 16, "axisymmetric", 0, 4, 8),
+        ("laplace", [1] * 24, "spherical", 0, 4, 1),
+        ("div grad", [1] * 24, "spherical", 0.1, 4, 0),
+    ],
+    ids=["jump", "jump at order 2", "radial jump", "beside the centre", "on an inner wall"],
+)
+def test_a_source_has_its_strength_anywhere(rate, widths, geometry, start, order, node, place):
+    grid = grid_of(widths, geometry, start)
+    walls = {grid.dimensions[0]: (Neumann(0), Dirichlet(0))}
+    u = columns_of("u", grid, space_order=order, staggered=place, bc=walls)
+    source = SparseFunction("source", grid, 1, [(grid.nodes[0][node],)], initializer=[1])
+    step = Eq(u.forward, RATES[rate](u, 1))
+    matrix, offset, is_free = one_step(
+        u, [step, source.inject(u.forward, source / grid.volume_cell)]
+    )
+    radii = evaluate(*grid.coordinates, at=u)[0, is_free]
+    steady = np.linalg.solve(matrix, -offset)
+    assert np.isclose(steady[-8], potential_of_unit_source(grid, radii[-8]), rtol=3e-3)
+
+
+def test_a_source_that_is_stored_for_a_solve_has_its_strength():
+    grid = grid_of([1] * 8 + [2] * 16)
+    walls = {grid.dimensions[0]: (Neumann(0), Dirichlet(0))}
+    u, density = Function(name="u", grid=grid, space_order=4, bc=walls), Function("density", grid)
+    source = SparseFunction("source", grid, 1, [(grid.nodes[0][8],)], initializer=[1])
+    charge = source.inject(density, source / grid.volume_cell)
+    Operator([charge, Solve(u.laplace + density, u)], language="C").apply()
+    assert np.allclose(u.data[14:], 1 - grid.nodes[0][14:], atol=1e-6)
+
+
+def test_the_integral_of_a_source_is_its_strength():
+    grid = grid_of(WIDTHS["smooth"])
+    density = Function(name="density", grid=grid, space_order=4, bc=Neumann(0))
+    source = SparseFunction("source", grid, 2, [(0.01,), (0.6,)], initializer=[1, 2])
+    Operator(source.inject(density, source / grid.volume_cell)).apply()
+    assert np.isclose(evaluate(integral(density)), 3, rtol=1e-13)
+
+
 def by_solve(u, density):
     Operator(Solve(Eq(u.laplace, -density), u), language="C").apply()
 
