@@ -26,6 +26,7 @@ FULL_ANGLE = {0: 1.0, 1: 2 * math.pi, 2: 4 * math.pi}  # By the power of the rad
 LEAST_VOLUME = 0.25  # That a point may stand for, as a share of its cell's.
 _MOST_STRETCHING = 12  # Found by trial, on random nodes and media.
 _ITERATIONS = 100
+_LEAST_CORE = 4  # In cells. At that radius, ghosts of order 4 lose up to 1.3% of a wall's flux.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,15 @@ class UnevenAxis:
     def has_centre(self) -> bool:
         """Whether it is a radius that starts on the axis of symmetry."""
         return self.power > 0 and self.nodes[0] == 0
+
+    @property
+    def has_thin_core(self) -> bool:
+        """Whether it is a radius whose inner wall is only a few cells from the axis, as in a well.
+
+        No polynomial follows a solution such as `log(r)` there.
+        """
+        first, second = self.nodes[:2]
+        return self.power > 0 and 0 < first < _LEAST_CORE * (second - first)
 
     @cached_property
     def rows(self) -> Values:

@@ -176,7 +176,12 @@ class _Rows:
     @cached_property
     def volumes(self) -> Values:
         """Each counts a whole cell, also where a wall cuts that in half."""
-        return self._volumes_from(self._areas())
+        volumes = self._volumes_from(self._areas())
+        if self.axis.has_thin_core and 0 in self._mirrored_walls:
+            # The wall's own tiny area would leave a node on it next to no volume, and a short step.
+            cells = self.axis.whole_cell_volumes(self.stencil.target, is_radial=True)
+            return np.where(self.own[:, 0] == 0, cells, volumes)
+        return volumes
 
     @property
     def has_room(self) -> bool:
@@ -258,16 +263,38 @@ class _Rows:
         is_first = self.stencil.order == 1
         if self.symmetry.ends[side] is not (End.ODD if is_first else End.EVEN):
             return np.zeros(self.reads.shape)
-        lost = self.links * (self._areas() - self._areas([side]))
+        mirrored = self.links * self._areas([side])
+        lost = self.links * self._areas() - mirrored
+        restored = np.sum(lost if is_first else lost * self.gaps, axis=1, keepdims=True)
+        probe = self._flux_probe(side)
+        return probe * (restored + self._flux_defect(side, mirrored + probe * restored))
+
+    def _flux_probe(self, side: int) -> Values:
+        """Weights that read the flux on a wall: the operand's value there, or else its slope."""
         from_wall = self.reads - self.edges[side]
         is_between = from_wall[0, 0] % 1 != 0
-        if is_first:
-            probe = (abs(from_wall) == 0.5) / 2 if is_between else from_wall == 0
-            return probe * lost.sum(axis=1, keepdims=True)
+        if self.stencil.order == 1:
+            return (abs(from_wall) == 0.5) / 2 if is_between else 1.0 * (from_wall == 0)
         step = 0.5 if is_between else 1
         (length,) = np.diff(self.axis.positions(self.edges[side] + np.array([-step, step])))
-        probe = np.sign(from_wall) * (abs(from_wall) == step) / length
-        return probe * (lost * self.gaps).sum(axis=1, keepdims=True)
+        return np.sign(from_wall) * (abs(from_wall) == step) / length
+
+    def _flux_defect(self, side: int, links: Values) -> Values:
+        """What the row nearest to a wall needs, so that a unit flux brings in just the wall's area.
+
+        It is small unless the wall is within a few cells of the axis.
+        """
+        edge, outward = self.edges[side], 1 if side else -1
+        wall, is_ghost = self.axis.nodes[edge], self._is_beyond(self.reads, side)
+        # The operand that is zero inside, and has a unit flux on the wall.
+        if self.stencil.order == 1:
+            operand = 2 * is_ghost + (self.reads == edge)
+        else:
+            operand = 2 * is_ghost * (self.axis.positions(self.reads) - wall)
+        depth = outward * (edge - self.own)
+        share = np.where(depth == 0, 0.5, depth > 0)  # A point on the wall has half a cell.
+        defect = outward * wall**self.power - np.sum(share * links * operand)
+        return np.divide(defect, share, out=np.zeros(share.shape), where=(depth < 1) & (depth >= 0))
 
     def _with_mirrored_rows(self, weights: Values, side: int) -> Values:
         """A nested derivative reads rows beyond an end. Each is the image of a row inside."""

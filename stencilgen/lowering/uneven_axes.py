@@ -19,7 +19,7 @@ from stencilgen.dsl.expressions.derivatives import Derivative
 from stencilgen.dsl.expressions.differentiable import rewrite
 from stencilgen.dsl.expressions.search import fields_in
 from stencilgen.dsl.expressions.taps import Partial
-from stencilgen.dsl.expressions.uneven import is_odd_about_centre, location_along
+from stencilgen.dsl.expressions.uneven import location_along
 from stencilgen.dsl.fields.boundaries import Robin
 from stencilgen.lowering.boundaries.closures import ghosts_of
 from stencilgen.lowering.boundaries.couplings import (
@@ -61,7 +61,7 @@ def symmetric_axes(equations: Sequence[Eq]) -> Anchors:
         (dimension, field)
         for field in sorted(fields, key=lambda field: field.name)
         for dimension, axis in field.grid.root.uneven_axes.items()
-        if _needs_volume_at_centre(field, dimension, axis, couplings)
+        if _could_lose_inflow(field, dimension, axis, couplings)
         or _could_grow(field, dimension, axis, couplings)
     ]
     symmetric = {d: SymmetricAxis(_anchor_for(field, d), {}) for d, field in needed}
@@ -98,21 +98,12 @@ def _fields_on_uneven_grids(equations: Sequence[Eq]) -> set[Any]:
     return {field for field in fields if field.grid and field.grid.root.uneven_axes}
 
 
-def _needs_volume_at_centre(
+def _could_lose_inflow(
     field: Any, dimension: Dimension, axis: UnevenAxis, couplings: Couplings
 ) -> bool:
-    """Whether a field is stepped or solved for by a divergence that reaches the centre."""
-    if not axis.has_centre:
-        return False
-    for equation in couplings.equations:
-        chains = couplings.chains(field, [equation])
-        if not any(partial.is_radial for chain in chains for partial in chain.along(dimension)):
-            continue
-        # As in `Eq(new, old + dt*old.laplace)`, which Python may repeat with the fields swapped.
-        is_update = not (is_odd_about_centre(field) or all(chain.partials for chain in chains))
-        if equation.is_implicit or is_update or equation in couplings.loop(field):
-            return True
-    return False
+    """Whether polynomial weights could lose what enters a field at or near the axis of symmetry."""
+    is_near_axis = axis.has_centre or axis.has_thin_core
+    return is_near_axis and couplings.is_driven_by_divergence(field, dimension)
 
 
 def _could_grow(field: Any, dimension: Dimension, axis: UnevenAxis, couplings: Couplings) -> bool:

@@ -308,6 +308,22 @@ def test_a_source_has_its_strength_anywhere(rate, widths, geometry, start, order
     assert np.isclose(steady[-8], potential_of_unit_source(grid, radii[-8]), rtol=3e-3)
 
 
+@PLACES
+@RADII
+@pytest.mark.parametrize(("rate", "order"), [("laplace", 4), ("div grad", 8)])
+def test_the_whole_flux_comes_out_of_a_thin_well(rate, order, geometry, place):
+    grid = grid_of(np.ones(20), geometry, 0.005)  # Its radius is a tenth of a cell.
+    area = 2 * np.pi * 0.005 if geometry == "axisymmetric" else 4 * np.pi * 0.005**2
+    walls = {grid.dimensions[0]: (Neumann(1 / area), Dirichlet(0))}
+    u = columns_of("u", grid, space_order=order, staggered=place, bc=walls)
+    matrix, offset, is_free = one_step(u, Eq(u.forward, RATES[rate](u, 1)))
+    radii = evaluate(*grid.coordinates, at=u)[0, is_free]
+    steady = np.linalg.solve(matrix, -offset)
+    assert np.isclose(steady[8], potential_of_unit_source(grid, radii[8]), rtol=1e-3)
+    # The well shortens the stable step no more than the axis would.
+    assert abs(np.linalg.eigvals(matrix)).max() * grid.spacing[0] ** 2 < 16
+
+
 def test_a_source_that_is_stored_for_a_solve_has_its_strength():
     grid = grid_of([1] * 8 + [2] * 16)
     walls = {grid.dimensions[0]: (Neumann(0), Dirichlet(0))}

@@ -71,7 +71,7 @@ def _chosen(face: BoundaryFace, couplings: Couplings) -> Closure:
 def _best_ghosts(face: BoundaryFace, couplings: Couplings) -> tuple[GhostKind, tuple[Any, ...]]:
     """The kind of ghosts, and the coefficients that must be smooth for it."""
     mirrors, fourth_order = (GhostKind.MIRRORED, ()), (GhostKind.FOURTH_ORDER, ())
-    if _needs_mirrors(face, couplings):
+    if _needs_mirrors(face, couplings) or _feeds_thin_core(face, couplings):
         return mirrors
     field = face.field
     chains = couplings.chains(field, couplings.loop(field))
@@ -179,6 +179,17 @@ def _is_curved_for(face: BoundaryFace, couplings: Couplings) -> bool:
     others = (chain for e in couplings.equations for chain in couplings.chains_in(e.rhs))
     media = sympy.Tuple(*(medium for chain in others for medium in chain.media))
     return face.field not in fields_in(media) or couplings.is_stepped(face.field)
+
+
+def _feeds_thin_core(face: BoundaryFace, couplings: Couplings) -> bool:
+    """Whether a field is stepped or solved for beside a wall such as that of a well.
+
+    Only mirror images let the right flux through that.
+    """
+    axis = face.field.grid.root.uneven_axes.get(face.dimension.axis)
+    if face.side or axis is None or not axis.has_thin_core:
+        return False
+    return couplings.is_driven_by_divergence(face.field, face.dimension)
 
 
 def _is_rough_beside(face: BoundaryFace) -> bool:

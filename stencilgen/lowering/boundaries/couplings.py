@@ -19,6 +19,7 @@ from stencilgen.dsl.expressions.differentiable import FieldAccess, evaluate, rew
 from stencilgen.dsl.expressions.search import accesses_in, fields_in, nodes
 from stencilgen.dsl.expressions.staggering import evaluated_for
 from stencilgen.dsl.expressions.taps import Partial
+from stencilgen.dsl.expressions.uneven import is_odd_about_centre
 from stencilgen.dsl.fields.sparse import PointTransfer
 from stencilgen.dsl.runge_kutta import StageFunction
 from stencilgen.lowering.operands import owner_of, value_of
@@ -117,6 +118,18 @@ class Couplings:
                 return False
             highest = max(highest, *(sum(p.order for p in c.partials) for c in chains))
         return highest == 2 and not field.is_complex_valued
+
+    def is_driven_by_divergence(self, field: Any, radius: Dimension) -> bool:
+        """Whether a field is stepped or solved for by a radial divergence or Laplacian."""
+        for equation in self.equations:
+            chains = self.chains(field, [equation])
+            if not any(partial.is_radial for chain in chains for partial in chain.along(radius)):
+                continue
+            # As in `Eq(new, old + dt*old.laplace)`, which Python may repeat with the two swapped.
+            is_update = not (is_odd_about_centre(field) or all(chain.partials for chain in chains))
+            if equation.is_implicit or is_update or equation in self.loop(field):
+                return True
+        return False
 
     def is_uniform(self, field: Any) -> bool:
         """Whether a field obeys linear equations whose coefficients are the same everywhere."""
