@@ -51,7 +51,8 @@ class Solve(HostEquation):
         What is solved for. A vector is solved for component by component.
     rtol, atol : float, default 1e-8 and 0
         It stops when the norm of the residual is at most `rtol` times that of the right side, or
-        at most `atol`.
+        at most `atol`. In a time step, `rtol` is relative to the change of the field. If the
+        coefficients differ much in size, an estimate of the error stands for the residual.
     maxiter : int, default 1000
         After so many iterations it raises `NotConverged`.
     remove_mean : bool, default False

@@ -197,6 +197,41 @@ class TestProblems:
         assert solved(equation, p, rtol=1e-10).iterations <= 15
         assert np.allclose(p.data[1:-1, 1:-1], squares[1:-1, 1:-1], atol=1e-7)
 
+    def test_a_mask_gives_the_same_solution_in_any_unit_of_length(self):
+        solutions = []
+        for length in (1, 1e-6, 1e6):
+            grid = grid_of(17, 17, extent=(length, length))
+            p, free = field("p", grid, bc=Neumann(0)), field("free", grid, 1)
+            free.data[6:10, 6:10] = 0
+            solved(free * (p.laplace + 1 / p.dimensions[0].spacing ** 2) + (1 - free) * (p - 1), p)
+            solutions.append(np.array(p.data))
+        assert np.allclose(solutions, solutions[0], rtol=1e-6) and solutions[0].max() > 10
+
+    def test_a_floating_conductor_has_its_value_or_is_refused(self):
+        grid = grid_of(41)
+        (x,) = grid.dimensions
+        p = field("p", grid, bc={x: (Dirichlet(1), Dirichlet(0))})
+        k = field("k", grid, 1, staggered=x)
+        op = Operator(Solve(diffusion(k, p), p))
+        k.data[10:20] = k.data[30:] = 1e-9
+        op.apply()
+        assert np.allclose(p.data[20:30], 0.5, atol=1e-6)
+        p.data[:], k.data[10:20], k.data[30:] = 0, 1e-14, 1e-14
+        with pytest.raises(NotConverged, match="differ too much"):
+            Operator(Solve(diffusion(k, p), p)).apply()
+
+    @pytest.mark.parametrize("kind", [TimeFunction, Function])
+    def test_a_small_change_of_a_large_value_is_not_lost(self, kind):
+        grid, dt = grid_of(41), 1e-5
+        bump = 1e-3 * np.sin(PI * grid.nodes[0])
+        u, old = field("u", grid, 300 + bump, kind, bc=Dirichlet(300)), field("old", grid)
+        if kind is TimeFunction:
+            Operator(Solve(u.dt - u.forward.laplace, u.forward)).advance(1, dt=dt)
+        else:
+            Operator([Eq(old, u), Solve((u - old) / dt - u.laplace, u)]).apply()
+        change = (u.latest if kind is TimeFunction else u.data) - (300 + bump)
+        assert np.allclose(change, -(PI**2) * dt * bump, rtol=2e-3, atol=1e-12)
+
     def test_a_wall_may_be_held_in_part(self):
         grid = grid_of(21, 17)
         (x, y), (X, Y) = grid.dimensions, grid.coordinates

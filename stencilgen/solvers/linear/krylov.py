@@ -24,12 +24,16 @@ class Krylov:
 
     The matrix's `r` holds the residual times the rows' weights, over a scale that keeps it within
     the range of float32. The norms that are returned are those of the residual itself.
+
+    If the rows differ much in size, that norm sees only the large ones. With `judges_error`, each
+    norm is then that of the error, as a V-cycle estimates it, times the matrix's `unit`.
     """
 
     def __init__(self, matrix: Matrix, x: Storage, residual: Callable[[], None]) -> None:
         self.matrix, self.x, self.residual = matrix, x, residual
         self.imbalance = 0.0  # The mean that the last true residual has lost.
         self.has_arrived = False  # Whether the last method stopped because `r` was small enough.
+        self.judges_error = False
         self._vectors, self._scale = matrix.vectors, 1.0
 
     def true_residual(self) -> float:
@@ -39,11 +43,18 @@ class Krylov:
         scale, norm = self._narrowed(self.matrix.p, self.matrix.r, self._scale)
         if 0 < norm < math.inf:
             self._scale = scale
+        if self.judges_error and math.isfinite(norm):
+            return self._norm_of_residual()
         return norm
 
     def norm_of_right_side(self) -> float:
         """After `true_residual`: that of `b = r + A x`. Far above that of `r`, it is infinite."""
         matrix, vectors = self.matrix, self._vectors
+        if self.judges_error:  # The solution is `x` plus its error.
+            vectors.combine_unknowns(0, matrix.p, matrix.unit / self._scale, self.x)
+            vectors.combine(1, matrix.p, 1, matrix.z)
+            vectors.combine(0, matrix.q, 1, matrix.p)
+            return self._scale * math.sqrt(vectors.dot(matrix.q, matrix.q))
         vectors.combine_unknowns(0, matrix.p, 1 / self._scale, self.x)
         matrix.product.multiply()
         vectors.combine(1, matrix.q, 1, matrix.r, matrix.inverse_weights)
@@ -69,6 +80,18 @@ class Krylov:
     def _norm(self, weighted: Storage) -> float:
         return math.sqrt(self._vectors.dot(weighted, weighted, self.matrix.inverse_squares))
 
+    def _norm_of_residual(self) -> float:
+        """With `judges_error`, this overwrites `q` and leaves the preconditioned `r` in `z`."""
+        matrix = self.matrix
+        if not self.judges_error:
+            return self._scale * self._norm(matrix.r)
+        matrix.precondition(matrix.r)
+        return self._scale * math.sqrt(self._vectors.dot(matrix.z, matrix.z))
+
+    def _precondition_after_step(self) -> None:
+        if not self.judges_error:  # Otherwise the step's norm has done that.
+            self.matrix.precondition(self.matrix.r)
+
     def iterations(self, norm: float, target: float, use_cg: bool) -> Iterator[float]:
         """The residual's norm after each step, until a method arrives, diverges or breaks down."""
         start = peak = norm
@@ -88,13 +111,13 @@ class Krylov:
         matrix = self.matrix
         self._vectors.combine_unknowns(1, self.x, length * self._scale, matrix.p)
         self._vectors.combine(1, matrix.r, -length, matrix.q, matrix.weights)
-        return self._scale * self._norm(matrix.r)
+        return self._norm_of_residual()
 
     def _conjugate_gradients(self) -> Iterator[float]:
         """It gives up if the matrix proves indefinite, as that of Helmholtz's equation is."""
         matrix, vectors, rho = self.matrix, self._vectors, math.inf
+        matrix.precondition(matrix.r)
         while True:
-            matrix.precondition(matrix.r)
             earlier, rho = rho, vectors.dot(matrix.r, matrix.z)
             vectors.combine(rho / earlier, matrix.p, 1 / matrix.unit, matrix.z)
             matrix.multiply()
@@ -102,6 +125,7 @@ class Krylov:
             if rho < 0 or curvature < 0:
                 return
             yield self._step(rho / curvature)
+            self._precondition_after_step()
 
     @cached_property
     def _more_vectors(self) -> list[Storage]:
@@ -116,18 +140,19 @@ class Krylov:
         vectors.combine(0, direction, 1, r)
         rho = vectors.dot(r, shadow)
 
-        def preconditioned_product(vector: Storage) -> None:
-            matrix.precondition(vector)
+        def multiply_preconditioned() -> None:
             vectors.combine(0, matrix.p, 1 / matrix.unit, matrix.z)
             matrix.multiply()
 
         while True:
-            preconditioned_product(direction)
+            matrix.precondition(direction)
+            multiply_preconditioned()
             alpha = rho / vectors.dot(q, shadow, weights)
+            vectors.combine(0, image, 1, q, weights)
             if (norm := self._step(alpha)) <= target:
                 yield norm
-            vectors.combine(0, image, 1, q, weights)
-            preconditioned_product(r)
+            self._precondition_after_step()
+            multiply_preconditioned()
             omega = vectors.dot(q, r) / vectors.dot(q, q, weights)
             yield self._step(omega)
             earlier, rho = rho, vectors.dot(r, shadow)

@@ -21,6 +21,9 @@ from stencilgen.solvers.linear.vectors import Vectors, Weights
 from stencilgen.storage.host import Storage
 
 _ZERO_ROW_SUM = 1e-13  # Relative to the weights. Then constants are in the null space.
+_ZERO_SHARE = 1e-9  # The same for each row, since a small one is lost in the norm of all.
+_BADLY_SCALED = 1e4  # The ratio of the sizes of two rows, above which the residual hides errors.
+_EXTREMELY_SCALED = 1e9  # Above this ratio, a weak link may pass for none.
 _SYMMETRY = 1e-5  # The weights of the rows are known only to float32.
 _WIDEST_WEIGHTS = 1e7  # The ratio of the largest weight of a row to the least.
 _CHANGE = 0.1  # The relative change of the matrix at which the preconditioner is made again.
@@ -77,7 +80,10 @@ class Matrix:
             Weights(block) for _ in range(4)
         )
         self._volumes = Weights(block, product.volumes)
-        self.is_symmetric = self.is_singular = False
+        self.is_symmetric = self.is_singular = self.is_badly_scaled = False
+        # Whether a region hangs on links that are too weak for float64, so that its value is open.
+        self.has_lost_links = False
+        self._seems_singular = False  # By the norm of the sums of its rows.
         self.unknowns = 0
         self.unit = 1.0  # A typical weight of a point on itself, with its sign.
         self._fingerprint: tuple[float, Array] | None = None
@@ -163,8 +169,8 @@ class Matrix:
                 squares = np.array([np.square(values - old_values).sum(), np.square(values).sum()])
                 moved, size = np.sqrt(self.block.total(squares))
                 self._times(self._ones)
-                is_singular = self._norm_of_q() <= _ZERO_ROW_SUM * norm
-                if moved <= _CHANGE * size and is_singular == self.is_singular:
+                seems_singular = self._norm_of_q() <= _ZERO_ROW_SUM * norm
+                if moved <= _CHANGE * size and seems_singular == self._seems_singular:
                     return norm == old_norm
             self.clear()
         self.set_up()
@@ -183,6 +189,8 @@ class Matrix:
 
         stencil.probe(column_sums, is_wide=self.product.is_wide)
         of_ones = self._norm_of_q()
+        ratio_of_rows, share_of_sums = stencil.row_scales()
+        self.is_badly_scaled = ratio_of_rows > _BADLY_SCALED
         if self.product.is_wide:
             stencil.drop_taps_outside(is_unknown)
         self._zigzags = self._unseen_zigzags() if self.product.is_wide else []
@@ -195,7 +203,8 @@ class Matrix:
         self.inverse_weights.set([1 / line for line in weights])
         self.inverse_squares.set([1 / line**2 for line in weights])
         sample = self._sample()
-        self.is_singular = of_ones <= _ZERO_ROW_SUM * sample[0]
+        self._seems_singular = of_ones <= _ZERO_ROW_SUM * sample[0]
+        self.is_singular = self._seems_singular and share_of_sums <= _ZERO_SHARE
         if self.is_singular:
             on_host(stencil.row_sum)[...] = 0
             self._add(0, self.p, 1)
@@ -205,6 +214,8 @@ class Matrix:
         if self.is_symmetric:
             stencil.make_symmetric()
         self.multigrid.set_up(self.vectors.is_unknown)
+        has_more_modes = self.multigrid.null_modes > self.is_singular
+        self.has_lost_links = has_more_modes and ratio_of_rows > _EXTREMELY_SCALED
         self._fingerprint = sample
 
     def _times(self, lines: list[Array]) -> None:

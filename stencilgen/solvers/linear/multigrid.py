@@ -182,6 +182,7 @@ class Multigrid:
     def __init__(self, finest: Level, kernels: Stages) -> None:
         self.finest, self._kernels = finest, kernels
         self.transfers: list[GridTransfer] = []
+        self.null_modes = 0  # Those of the coarsest level, which no cycle corrects.
 
     @property
     def levels(self) -> list[Level]:
@@ -217,7 +218,8 @@ class Multigrid:
             level.choose_smoother(degree)
             axes = [axis.coarsened(own) for axis, own in zip(axes, kept, strict=True)]
             self.transfers.append(transfer)
-        self._coarsest, self._inverse = level, level.stencil.inverse()
+        self._coarsest = level
+        self._inverse, self.null_modes = level.stencil.inverse()
 
     def cycle(self, b: Storage, depth: int = 0) -> None:
         """A V-cycle. A hard problem visits its larger coarse levels twice, as in a W-cycle."""

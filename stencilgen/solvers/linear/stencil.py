@@ -179,6 +179,23 @@ class StencilMatrix:
         self.block.fill_halo(mask)
         return ((self.taps(k), self._shifted(mask.with_halo, k)) for k in self.offsets)
 
+    def row_scales(self) -> tuple[float, float]:
+        """The largest row's size over the least one's, and the largest share of a sum in its row.
+
+        A row's size is that of its weights together. Rows of zeros do not count.
+        """
+        least, greatest, share = math.inf, 0.0, 0.0
+        for rows in self.block.slabs():
+            sums = np.abs(on_host(self.row_sum)[rows])
+            sizes = sums + sum(np.abs(self.taps(offset)[rows]) for offset in self.offsets)
+            least = min(least, float(sizes.min(where=sizes > 0, initial=math.inf)))
+            greatest = max(greatest, float(sizes.max(initial=0)))
+            share = max(
+                share, float(np.divide(sums, sizes, out=sums, where=sizes > 0).max(initial=0))
+            )
+        least, greatest = -self.block.greatest(-least), self.block.greatest(greatest)
+        return greatest / least, self.block.greatest(share)
+
     def weigh_rows(self, lines: list[Array]) -> None:
         """Multiply each row by a factor from each axis."""
         for axis, line in enumerate(lines):
@@ -208,8 +225,8 @@ class StencilMatrix:
         bound = np.maximum((diagonal + sum(map(np.abs, taps.values()))) / 2, diagonal)
         return float(np.divide(skew, bound, out=skew, where=bound > 0).max())
 
-    def inverse(self) -> Array:
-        """The dense pseudo-inverse of a whole block's matrix, in float64."""
+    def inverse(self) -> tuple[Array, int]:
+        """The dense pseudo-inverse of a whole block's matrix, and the size of its null space."""
         shape, numbers = self.block.shape, np.arange(math.prod(self.block.shape))
         matrix = np.diag(on_host(self.row_sum).ravel().astype(np.float64))
         for offset in self.offsets:
@@ -218,5 +235,7 @@ class StencilMatrix:
             matrix[numbers, numbers] -= self.taps(offset).ravel()
         sizes = np.abs(matrix).max(1)  # Small rows must not be taken for a null space.
         scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-        inverse = np.linalg.pinv(scales[:, None] * matrix, 1e-12)
-        return (sizes > 0)[:, None] * inverse * scales
+        scaled = scales[:, None] * matrix
+        inverse = np.linalg.pinv(scaled, 1e-12)
+        rank = round(np.sum(inverse * scaled.T))  # The trace of a projection.
+        return (sizes > 0)[:, None] * inverse * scales, int(np.count_nonzero(sizes)) - rank

@@ -13,6 +13,7 @@ from stencilgen.solvers.linear.krylov import Krylov
 from stencilgen.solvers.solve import HANDING_OVER, Report, Solve
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_CHANGE_TOLERANCE = 1e-3  # The share of a first guess's residual that may remain.
 _STALE_ITERATIONS = 25  # An old preconditioner gets at least so many before it is made again.
 
 
@@ -24,6 +25,7 @@ class System:
         self.settings, self._report = settings, report
         self._is_fresh = False  # Whether the preconditioner is for exactly the present matrix.
         self._usual_iterations = 0
+        self._last_norm = 0.0  # Of the residual that the last solve left.
 
     def solve(self, may_have_changed: bool, must_balance: bool) -> None:
         """Improve `x` until it solves the equation, or raise NotConverged."""
@@ -33,16 +35,40 @@ class System:
         self._iterations, self._reference = 0, 1.0  # The second is the norm of the right side.
         if not matrix.is_ready:
             self._fail(math.nan if matrix.unknowns else 1)
+        if matrix.has_lost_links:
+            self._fail(1)
+        krylov.judges_error = matrix.is_badly_scaled and not settings.atol
         norm = krylov.true_residual()
         if math.isfinite(norm):
             self._reference = krylov.norm_of_right_side()
         if not norm <= self._reference:  # The guess is worse than none.
             norm = self._restart()
-        norm = self._iterate(norm, max(settings.rtol * self._reference, settings.atol))
+        tolerance = max(settings.rtol * self._reference, settings.atol)
+        norm = self._last_norm = self._iterate(norm, self._target(norm, tolerance), tolerance)
         matrix.normalise(krylov.x)
         self._record(norm)
         if matrix.is_singular and must_balance:
             self._check_balance()
+
+    def _target(self, first: float, tolerance: float) -> float:
+        """The norm to aim at, if that of the guess's residual is `first`.
+
+        The `tolerance` alone would let a small change of a large value pass for none, so that a
+        temperature of 300 K would never move in short steps. So the change is solved for too.
+        """
+        settings = self.settings
+        if math.isclose(first, self._last_norm, rel_tol=1e-6) and first <= tolerance:
+            return tolerance  # It is the last problem again, and is solved.
+        is_step = settings.guess() != settings.lhs  # Then errors add up from step to step.
+        share = settings.rtol if is_step else max(settings.rtol, _CHANGE_TOLERANCE)
+        target = max(share * first, settings.atol)
+        if target >= tolerance:
+            return tolerance
+        return min(max(target, self._rounding()), tolerance)
+
+    def _rounding(self) -> float:
+        """About the norm of the residual that rounding the solution leaves."""
+        return _EPSILON * abs(self.matrix.unit) * self.krylov.norm_of_solution()
 
     def _restart(self) -> float:
         """Set the unknowns to zero, and return the norm of the residual."""
@@ -52,15 +78,18 @@ class System:
         self._reference = self.krylov.norm_of_right_side()
         return norm
 
-    def _iterate(self, norm: float, target: float) -> float:
-        """Run methods until the true residual is small enough, and return its norm.
+    def _iterate(self, norm: float, target: float, tolerance: float) -> float:
+        """Run methods until the true residual reaches the `target`, and return its norm.
 
-        If one fails, the next gets a new preconditioner, or else is BiCGStab.
+        If one fails, the next gets a new preconditioner, or else is BiCGStab. A residual that
+        stops falling is accepted within the `tolerance`.
         """
         krylov, matrix, most = self.krylov, self.matrix, self.settings.maxiter
         use_cg = matrix.is_symmetric
         while not norm <= target:
             if self._iterations >= most:
+                if norm <= tolerance:
+                    break
                 self._fail(norm)
             budget = most - self._iterations
             if not self._is_fresh:
@@ -71,6 +100,8 @@ class System:
             may_go_on = krylov.has_arrived or (self._is_fresh and not use_cg)
             if norm <= target or (may_go_on and norm < earlier / 2):
                 continue
+            if norm <= tolerance and (krylov.has_arrived or self._is_fresh):
+                break
             if krylov.has_arrived and self._is_rounding(norm):
                 break
             if self._is_fresh and not (use_cg and self._iterations < most):
@@ -89,7 +120,8 @@ class System:
 
     def _is_rounding(self, norm: float) -> bool:
         """Whether a residual is what rounding leaves of an accurate solution's."""
-        floor = 50 * _EPSILON * abs(self.matrix.unit) * self.krylov.norm_of_solution()
+        # An estimate of the error may be far too low, so little of it is put down to rounding.
+        floor = 1e-8 * self._reference if self.krylov.judges_error else 50 * self._rounding()
         is_attainable = self.settings.rtol >= _EPSILON
         return is_attainable and norm <= min(floor, 1e-4 * self._reference)
 
@@ -101,9 +133,12 @@ class System:
         krylov, matrix, settings = self.krylov, self.matrix, self.settings
         surplus = abs(krylov.imbalance) * matrix.unknowns
         norm = abs(krylov.imbalance) * math.sqrt(matrix.unknowns)
-        if surplus <= least_allowed_share(matrix.block) * self._reference:  # It saves the rest.
+        right_side = self._reference
+        if krylov.judges_error:
+            right_side = math.sqrt(matrix.block.total(float(np.square(self._right_side()).sum())))
+        if surplus <= least_allowed_share(matrix.block) * right_side:  # It saves the rest.
             return
-        if norm <= max(settings.rtol * self._reference, settings.atol):
+        if norm <= max(settings.rtol * right_side, settings.atol):
             return
         if share := unexplained_share(matrix.block, self._right_side(), surplus):
             self._fail(
@@ -143,6 +178,12 @@ class System:
             return "Its coefficients, sources or boundary values hold NaN or infinity. Mend those."
         if self.settings.rtol < _EPSILON and not self.settings.atol:
             return "float64 cannot reach that. Raise `rtol`."
+        if self.matrix.is_badly_scaled and self._iterations < self.settings.maxiter:
+            return (
+                "Its coefficients differ too much from point to point. Keep their ratio below a "
+                "million, or prescribe the values in a perfect conductor with a mask. Otherwise "
+                + HANDING_OVER
+            )
         return (
             "Raise `maxiter` or `rtol`. Multigrid suits equations in which diffusion counts on "
             "every scale, so upwind strong advection, or shorten an implicit step. For a singular "
