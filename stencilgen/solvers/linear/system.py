@@ -57,6 +57,8 @@ class System:
         temperature of 300 K would never move in short steps. So the change is solved for too.
         """
         settings = self.settings
+        if self.matrix.is_singular:  # It is no time step, and has no offset.
+            return tolerance
         if math.isclose(first, self._last_norm, rel_tol=1e-6) and first <= tolerance:
             return tolerance  # It is the last problem again, and is solved.
         is_step = settings.guess() != settings.lhs  # Then errors add up from step to step.
