@@ -218,9 +218,7 @@ def _advection_along(cells: _Cells, velocity: Any, scheme: str, speed: Any) -> A
         at_points = interpolated(cells.sampled(velocity, cells.place), _even_order(velocity))
         signal = Opaque("abs", at_points) if speed is None else cells.sampled(speed, cells.place)
         flux = _split_flux(cells, at_points, signal, scheme)
-    weights = _flux_weights(cells)
-    if speed is None:
-        weights = _without_closed_walls(cells, velocity, *weights)
+    weights = _without_closed_walls(cells, velocity, *_flux_weights(cells))
     if weights == (-1 / cells.axis.spacing, 1 / cells.axis.spacing):
         return cells.difference(flux, fd_order=2)
     return cells.difference(flux, fd_order=2, weights=weights)

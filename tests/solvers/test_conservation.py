@@ -81,6 +81,12 @@ def test_advection_conserves_where_no_flow_crosses_the_walls(kind, place, order,
     assert_conserves(u, advection(velocity, u, scheme))
 
 
+def test_a_split_flux_does_not_leak_through_a_closed_wall():
+    grid = Grid(shape=(12,), dtype=np.float64)
+    (X,), u = grid.coordinates, noise("u", grid, bc=Neumann(0))
+    assert_conserves(u, advection(X * (1 - X) * exp(X), u, "upwind", speed=3))
+
+
 def test_a_flux_through_a_wall_changes_the_integral_by_just_that():
     grid = Grid(shape=(9,), extent=(2,), geometry="spherical", dtype=np.float64)
     for place in (NODE, CELL):
