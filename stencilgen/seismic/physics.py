@@ -222,8 +222,10 @@ class Elastic(Physics):
         rigidity = sim.coefficient("rigidity", rho * vs**2 + _TINY, avg_mode="harmonic")
         mu = sim.coefficient("mu", sim.fill * rigidity) if sim.has_topography else rigidity
         # On a flat free surface the stress is plane, which turns lam into lam*2*mu/(lam + 2*mu).
-        softening = 1 - sim.surface * (1 - 2 * vs**2 / vp**2)
+        bulging = 1 - 2 * vs**2 / vp**2  # There, minus the vertical strain over the horizontal.
+        softening = 1 - sim.surface * bulging
         lam = sim.coefficient("lam", sim.fill * rho * (vp**2 - 2 * vs**2) * softening)
+        squeeze = -dt * sim.fill * (vp**2 - (2 - 2 / len(axes)) * vs**2)  # By the bulk modulus.
         v = {i: sim.wavefield(f"v{i}", staggered=i, at_surface="even") for i in axes}
         dilation = sum(v[i].forward.diff(i) for i in axes)
         stress, motion, straining, points = {}, [], [], []
@@ -233,8 +235,14 @@ class Elastic(Physics):
             stress[i, j] = stress[j, i] = s
             if i is j:
                 rate = lam * dilation + 2 * mu * v[i].forward.diff(i)
-                bulk = lam + 2 * mu / len(axes)
-                points.append(sim.inject("pressure", s.forward, -dt * bulk / rho, "integral"))
+                points.append(sim.inject("pressure", s.forward, squeeze, "integral"))
+                if parity == "even":  # What the surface cancels of `szz` comes out sideways.
+                    points += [
+                        sim.inject(
+                            "pressure", s.forward, -squeeze * bulging, "integral", cancelled=True
+                        ),
+                        sim.inject("mzz", s.forward, dt * bulging, "derivative", cancelled=True),
+                    ]
             else:
                 shear = sim.coefficient(f"mu{i}{j}", sim.fill * rigidity, staggered=(i, j))
                 rate = shear * (v[i].forward.diff(j) + v[j].forward.diff(i))

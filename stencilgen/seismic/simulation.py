@@ -95,6 +95,29 @@ class _SincPoints(SparseTimeFunction):
         return lowest, windowed_sinc(distances, self.r, _KAISER_SHAPE)
 
 
+class _SurfacePoints(_SincPoints):
+    """Into a field that is even about a free surface, it injects what an odd field would lose.
+
+    That is the weight on the surface, and twice each one above it, whose image changes sign.
+    """
+
+    def weights_at(self, positions: Array, *tables: Array) -> tuple[Array, Array]:
+        lowest, weights = super().weights_at(positions)
+        rows = lowest[:, -1, None] + np.arange(2 * self.r)
+        weights[:, -1] *= 1 - np.sign(rows)
+        return lowest, weights
+
+
+@dataclass(frozen=True)
+class _Source:
+    """One injection of a component of the source."""
+
+    points: Any
+    component: str
+    signal: str
+    is_odd: bool  # Whether its field vanishes on a flat free surface.
+
+
 class Simulation:
     """What `Physics.equations` gets: it makes the fields, sources and receivers of a shot.
 
@@ -170,7 +193,7 @@ class Simulation:
         self._parameters: dict[str, Any] = {}
         self._prologue: list[Any] = []
         self._wavefields: dict[str, Any] = {}
-        self._sources: list[tuple[Any, str, float]] = []
+        self._sources: list[_Source] = []
         self._receivers: dict[str, tuple[Any, Array]] = {}
         self._injected: set[str] = set()
         self._recordable: set[str] = set()
@@ -298,7 +321,14 @@ class Simulation:
         )
         return self._wavefields[name]
 
-    def inject(self, component: str, level: Any, factor: Any, signal: str = "wavelet") -> Any:
+    def inject(
+        self,
+        component: str,
+        level: Any,
+        factor: Any,
+        signal: str = "wavelet",
+        cancelled: bool = False,
+    ) -> Any:
         """Equations that add `factor*signal*delta(x - source)` to a time level.
 
         Parameters
@@ -312,16 +342,23 @@ class Simulation:
             What the signal is multiplied by.
         signal : {'wavelet', 'integral', 'derivative'}
             The wavelet at the start of the step; or its integral or derivative, in the middle.
+        cancelled : bool
+            Add only that part of the source which a flat free surface cancels in an "odd" field.
+            `level` must then be "even", and lie on the nodes.
         """
         if signal not in _SIGNALS:
             raise InvalidArgument(f"There is no signal `{signal}`. {suggestion(signal, _SIGNALS)}")
         self._injected.add(component)
-        if component not in self.setup.source:
+        if component not in self.setup.source or (cancelled and not self._is_mirrored):
             return []
-        name, place = f"source{len(self._sources)}", self._place_of(level)
-        points = self._points(name, 1, self.grid.time_dim, self.setup.source_layout, place)
-        strength = self.setup.source[component] / np.prod(self.setup.spacing)
-        self._sources.append((points, signal, float(strength)))
+        name, time = f"source{len(self._sources)}", self.grid.time_dim
+        if cancelled:
+            count = self.setup.steps.count
+            points = _SurfacePoints(name, self.grid, 1, count, interpolation="sinc", r=_SINC_RADIUS)
+        else:
+            points = self._points(name, 1, time, self.setup.source_layout, self._place_of(level))
+        top, _ = level.function.boundaries.get(self.axes[-1], (None, None))
+        self._sources.append(_Source(points, component, signal, top == _MIRRORS["odd"]))
         return points.inject(level, points * factor)
 
     def record(self, component: str, value: Any) -> Any:
@@ -413,9 +450,15 @@ class Simulation:
             field.data[:] = 0
         steps, spacing = self.setup.steps, np.array(self.setup.spacing)
         before = np.array(self.setup.padding)[:, 0]
-        for points, signal, strength in self._sources:
-            points.coordinates.data[0] = (shot.source + before) * spacing
-            points.data[:, 0] = strength * _SIGNALS[signal](shot.wavelet, steps.dt)
+        made_up = {own.component for own in self._sources if isinstance(own.points, _SurfacePoints)}
+        for source in self._sources:
+            cells = shot.source + before
+            strength = float(self.setup.source[source.component] / np.prod(spacing))
+            if cells[-1] == 0 and source.is_odd and source.component in made_up:
+                # Another field gets all of it, so a warning that it is lost would be false.
+                cells[-1], strength = 1, 0.0
+            source.points.coordinates.data[0] = cells * spacing
+            source.points.data[:, 0] = strength * _SIGNALS[source.signal](shot.wavelet, steps.dt)
         # A shot with fewer receivers repeats them, so that all shots share the Operator.
         receivers = np.resize(shot.receivers, (self.setup.receivers, len(spacing)))
         for points, shift in self._receivers.values():

@@ -24,6 +24,7 @@ from exact_waves import (
 )
 
 from stencilgen import seismic as sm
+from stencilgen import switchconfig
 
 # Off the grid, and one so near the surface that its weights are mirrored.
 A, B = np.array([143.0, 127.0]), np.array([381.0, 16.0])
@@ -201,6 +202,28 @@ def test_rayleigh_waves_have_their_speed():
     near, far = case("elastic")[0].replace(survey=survey)(model)[0][:, :, 1].T
     assert 600 / lag_of(far, near, survey.dt) == pytest.approx(0.9194 * 2000, rel=0.005)
     assert np.abs(far).max() == pytest.approx(np.abs(near).max(), rel=0.05)
+
+
+def under_a_free_surface(survey, source):
+    """The pressure in a small block of Poisson's solid."""
+    model = sm.Model(np.full((15, 11), 2000 * np.sqrt(3)), 10, vs=2000, rho=2200)
+    options = {"top": sm.FreeSurface(), "sides": sm.Sponge(4), "source": source}
+    with switchconfig(language="numpy", platform="cpu64"):
+        return sm.Modelling(sm.Elastic(), survey, sm.ricker(15, 0.03), **options)(model)
+
+
+def test_an_explosion_on_the_surface_of_rock_is_reciprocal():
+    ends = [(30, 0), (110, 60)]
+    gathers = under_a_free_surface(sm.Survey(ends, ends, 0.08, 0.004), sm.Pressure())
+    assert error_of(gathers[0][:, 1], gathers[1][:, 0]) < 1e-4
+
+
+def test_a_vertical_moment_on_the_surface_acts_as_a_horizontal_one():
+    """There the vertical strain is minus a third of the horizontal, so this pair cancels."""
+    survey = sm.Survey([(30, 0), (30, 0.5), (30, 1)], [(110, 60)], 0.08, 0.004)
+    gathers = under_a_free_surface(survey, sm.Moment([[1, 0], [0, 3]]))
+    on_it, halfway, below = (np.abs(gather).max() for gather in gathers)
+    assert on_it < 1e-4 * below and halfway / below == pytest.approx(0.5, rel=0.05)
 
 
 @pytest.mark.parametrize("name", CASES)
