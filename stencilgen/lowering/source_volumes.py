@@ -35,9 +35,16 @@ def axes_with_volume(equation: Eq) -> list[Dimension]:
         return []
     return [
         dimension
-        for dimension in equation.points.grid.root.uneven_axes
+        for dimension in _uneven_axes_of(target_of(equation))
         if any(_is_over_volume(node, dimension) for node in nodes(equation.rhs))
     ]
+
+
+def _uneven_axes_of(target: Any) -> list[Dimension]:
+    """A scalar has none, and a field may lack a grid or some of its axes."""
+    if not getattr(target, "grid", None):
+        return []
+    return [dimension for dimension in target.grid.root.uneven_axes if dimension in target.place]
 
 
 def _is_over_volume(node: Any, dimension: Dimension) -> bool:
@@ -63,10 +70,11 @@ def spreading_equation(field: Any, dimension: Dimension, couplings: Couplings) -
         if not set(own).isdisjoint(couplings.loop(target_of(equation)))
     ]
     for equation in (*own, *couplings.loop(field), *later):
-        place = getattr(target_of(equation), "place", {}).get(dimension)
-        if isinstance(equation, PointTransfer) or place != field.place.get(dimension):
+        target = target_of(equation)
+        if isinstance(equation, PointTransfer) or dimension not in _uneven_axes_of(target):
             continue
-        if any(chain.along(dimension) for chain in couplings.chains_in(equation.rhs)):
+        is_differentiated = any(c.along(dimension) for c in couplings.chains_in(equation.rhs))
+        if is_differentiated and target.place[dimension] == field.place[dimension]:
             return equation
     return None
 
