@@ -232,6 +232,13 @@ class TestProblems:
         change = (u.latest if kind is TimeFunction else u.data) - (300 + bump)
         assert np.allclose(change, -(PI**2) * dt * bump, rtol=2e-3, atol=1e-12)
 
+    def test_sources_that_all_but_cancel_are_solved_for_as_far_as_rounding_allows(self):
+        grid = grid_of(41)
+        wave = 1e-11 * np.sin(PI * grid.nodes[0])
+        p, inflow = field("p", grid, bc=Dirichlet(0)), field("inflow", grid, 1 + wave)
+        solved((p + field("datum", grid, 1, bc=Neumann(0))).dx2 + inflow - 1, p)
+        assert np.allclose(p.data, wave / PI**2, rtol=0, atol=1e-14)
+
     def test_a_wall_may_be_held_in_part(self):
         grid = grid_of(21, 17)
         (x, y), (X, Y) = grid.dimensions, grid.coordinates

@@ -14,6 +14,7 @@ from stencilgen.solvers.solve import HANDING_OVER, Report, Solve
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _CHANGE_TOLERANCE = 1e-3  # The share of a first guess's residual that may remain.
+_FAR = 1e3  # So many times the solution is not lost in the rounding of the sources.
 _STALE_ITERATIONS = 25  # An old preconditioner gets at least so many before it is made again.
 
 
@@ -122,10 +123,24 @@ class System:
 
     def _is_rounding(self, norm: float) -> bool:
         """Whether a residual is what rounding leaves of an accurate solution's."""
-        # An estimate of the error may be far too low, so little of it is put down to rounding.
-        floor = 1e-8 * self._reference if self.krylov.judges_error else 50 * self._rounding()
-        is_attainable = self.settings.rtol >= _EPSILON
-        return is_attainable and norm <= min(floor, 1e-4 * self._reference)
+        if self.settings.rtol < _EPSILON:
+            return False
+        if self.krylov.judges_error:  # That estimate may be far too low, so little is excused.
+            return norm <= 1e-8 * self._reference
+        if norm <= 50 * self._rounding():
+            return norm <= 1e-4 * self._reference
+        return norm <= self._noise_of_sources()
+
+    def _noise_of_sources(self) -> float:
+        """A bound on the rounding of terms that all but cancel, as in a flow's divergence.
+
+        But for rounding, the residual would be linear in the unknown.
+        """
+        at_zero, near, far = (self._residual_of(factor) for factor in (0, _FAR, _FAR**2))
+        deviation = near - at_zero - (far - at_zero) / _FAR
+        noise = math.sqrt(self.matrix.block.total(float(np.square(deviation).sum())))
+        is_of_sources = noise > 50 * _FAR * self._rounding()
+        return 10 * noise if is_of_sources else 0.0
 
     def _check_balance(self) -> None:
         """Raise if the mean that was taken from the right side is more than an error of the grid.
@@ -137,12 +152,13 @@ class System:
         norm = abs(krylov.imbalance) * math.sqrt(matrix.unknowns)
         right_side = self._reference
         if krylov.judges_error:
-            right_side = math.sqrt(matrix.block.total(float(np.square(self._right_side()).sum())))
+            right_side = math.sqrt(matrix.block.total(float(np.square(self._residual_of(0)).sum())))
         if surplus <= least_allowed_share(matrix.block) * right_side:  # It saves the rest.
             return
         if norm <= max(settings.rtol * right_side, settings.atol):
             return
-        if share := unexplained_share(matrix.block, self._right_side(), surplus):
+        share = unexplained_share(matrix.block, self._residual_of(0), surplus)
+        if share and norm > self._noise_of_sources():
             self._fail(
                 norm,
                 f"No boundary fixes the value of `{settings.lhs.name}`, so a solution exists only "
@@ -151,14 +167,14 @@ class System:
                 "`remove_mean=True`, or make a wall Dirichlet.",
             )
 
-    def _right_side(self) -> Array:
-        """The residual of a field of zeros."""
+    def _residual_of(self, factor: float) -> Array:
+        """That of a multiple of the solution. For 0 it is the right side."""
         x, is_unknown = self.krylov.x, on_host(self.matrix.vectors.is_unknown).view(bool)
         solution = on_host(x).copy()
-        on_host(x)[is_unknown] = 0
+        on_host(x)[is_unknown] *= factor
         self.krylov.residual()
         on_host(x)[...] = solution
-        return on_host(self.matrix.p)
+        return on_host(self.matrix.p).copy()
 
     def _record(self, norm: float) -> None:
         self._report.iterations = self._iterations
