@@ -48,7 +48,7 @@ from stencilgen.lowering.symbols import SymbolTable
 from stencilgen.lowering.tables import refuse_spacings_of_stretched_axes
 from stencilgen.lowering.temporaries import ExpandedEquation, expand_scalars
 from stencilgen.lowering.time_loops import in_time_loops
-from stencilgen.lowering.uneven_axes import Anchors, symmetric_axes, with_chosen_weights
+from stencilgen.lowering.uneven_axes import SymmetricAxes, symmetric_axes, with_chosen_weights
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def lower(
     expressions: Any,
     subs: Mapping[Any, Any] | None = None,
     requests: Requests = (),
-    symmetric: Anchors | None = None,
+    symmetric: SymmetricAxes | None = None,
 ) -> Program:
     """Lower the equations of the Operator `name`. `requests` are the steps of its Schedule.
 
@@ -175,7 +175,7 @@ def _within_limits(name: str, equations: list[Eq]) -> list[Eq]:
 
 
 def _prepared(
-    given: list[Any], replacements: dict[Any, Any], symmetric: Anchors | None
+    given: list[Any], replacements: dict[Any, Any], symmetric: SymmetricAxes | None
 ) -> list[ExpandedEquation]:
     """The equations with Runge-Kutta stages, integrals, moving points and scalars written out."""
     equations = [equation.subs(replacements) for equation in given] if replacements else given

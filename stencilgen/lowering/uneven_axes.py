@@ -47,10 +47,10 @@ class SymmetricAxis:
     volume_ratios: dict[str, Values]  # For each field that has a source. See `source_volumes.py`.
 
 
-Anchors = Mapping[Dimension, SymmetricAxis]
+SymmetricAxes = Mapping[Dimension, SymmetricAxis]
 
 
-def symmetric_axes(equations: Sequence[Eq]) -> Anchors:
+def symmetric_axes(equations: Sequence[Eq]) -> SymmetricAxes:
     """The axes along which these equations need symmetric weights."""
     if not (fields := _fields_on_uneven_grids(equations)):
         return {}
@@ -120,7 +120,7 @@ def _could_grow(field: Any, dimension: Dimension, axis: UnevenAxis, couplings: C
     return not (is_damped or couplings.is_uniform(field))
 
 
-def with_chosen_weights(equations: Sequence[Eq], symmetric: Anchors) -> list[Eq]:
+def with_chosen_weights(equations: Sequence[Eq], symmetric: SymmetricAxes) -> list[Eq]:
     """The equations with a `weighting` for each derivative along a stretched or radial axis."""
     if not _fields_on_uneven_grids(equations):
         return list(equations)
@@ -128,7 +128,7 @@ def with_chosen_weights(equations: Sequence[Eq], symmetric: Anchors) -> list[Eq]
     return [_with_source_volumes(equation, symmetric) for equation in weighted]
 
 
-def _with_source_volumes(equation: Eq, symmetric: Anchors) -> Eq:
+def _with_source_volumes(equation: Eq, symmetric: SymmetricAxes) -> Eq:
     for dimension in axes_with_volume(equation):
         field = target_of(equation)
         if dimension in symmetric and field.name in symmetric[dimension].volume_ratios:
@@ -139,7 +139,9 @@ def _with_source_volumes(equation: Eq, symmetric: Anchors) -> Eq:
     return equation
 
 
-def _with_weightings(equations: Sequence[Eq], symmetric: Anchors, couplings: Couplings) -> list[Eq]:
+def _with_weightings(
+    equations: Sequence[Eq], symmetric: SymmetricAxes, couplings: Couplings
+) -> list[Eq]:
     @cache
     def rule(node: Any) -> Any:
         if not isinstance(node, Derivative):
@@ -160,7 +162,7 @@ def _with_weightings(equations: Sequence[Eq], symmetric: Anchors, couplings: Cou
     return [equation.func(rhs=rewrite(equation.rhs, rule)) for equation in equations]
 
 
-def _as_second_derivatives(derivative: Derivative, symmetric: Anchors) -> Derivative | None:
+def _as_second_derivatives(derivative: Derivative, symmetric: SymmetricAxes) -> Derivative | None:
     """A fourth derivative along a stretched axis is symmetric as the second one of the second."""
     for position, partial in enumerate(derivative.partials):
         location = location_along(derivative, partial.dimension)
@@ -176,7 +178,10 @@ def _as_second_derivatives(derivative: Derivative, symmetric: Anchors) -> Deriva
 
 
 def _symmetry_of(
-    partial: Partial, chains: Sequence[DerivativeChain], symmetric: Anchors, couplings: Couplings
+    partial: Partial,
+    chains: Sequence[DerivativeChain],
+    symmetric: SymmetricAxes,
+    couplings: Couplings,
 ) -> Symmetry:
     """That for a partial of an operand that holds these `chains`."""
     dimension = partial.dimension
