@@ -156,9 +156,9 @@ def test_lanes_outside_a_row_make_no_warning(beyond, monkeypatch):
     f.data[:] = 4
     review, suspicions = Outputs.review, []
 
-    def noting(outputs, is_flagged):
+    def noting(outputs, is_flagged, misfit):
         suspicions.append(is_flagged)
-        review(outputs, is_flagged)
+        review(outputs, is_flagged, misfit)
 
     monkeypatch.setattr(Outputs, "review", noting)
     Operator(Eq(u.forward, u + f * sqrt(f) + 8 / f), language="C").apply(time_M=1)
