@@ -14,6 +14,7 @@ from stencilgen.ir.kernel import Target
 from stencilgen.lowering.operands import is_timed
 from stencilgen.lowering.parts import lower_whole, timed_between_steps, with_stand_ins
 from stencilgen.lowering.program import Program, lower, saved_arrays, substituted
+from stencilgen.lowering.projections import with_staggered_projections
 from stencilgen.lowering.uneven_axes import symmetric_axes
 from stencilgen.options import Options
 from stencilgen.passes.pipeline import LOWERING
@@ -64,7 +65,7 @@ class Compilation:
                 "be scheduled an Operator of their own."
             )
         equations, numbers = substituted(equations, self.subs)
-        equations = timed_between_steps(equations)
+        equations = with_staggered_projections(timed_between_steps(equations))
         symmetric = symmetric_axes(equations)
 
         @limits.within_the_stack()

@@ -44,6 +44,7 @@ class Weighting(Enum):
 
     UNDECIDED = auto()  # It is written out before an Operator sees it.
     POLYNOMIAL = auto()
+    MIDWAY = auto()  # On an even axis: as part of a flux, it is staggered at every order.
 
 
 @dataclass(frozen=True)

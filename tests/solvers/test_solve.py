@@ -12,6 +12,7 @@ from scipy.sparse.linalg import spsolve
 
 from stencilgen import (
     CELL,
+    NODE,
     Constant,
     Dirichlet,
     Eq,
@@ -29,10 +30,12 @@ from stencilgen import (
     TempFunction,
     TimeFunction,
     Unsupported,
+    VectorFunction,
     VectorTimeFunction,
     cos,
     diffusion,
     div,
+    evaluate,
     exp,
     grad,
     runge_kutta,
@@ -479,3 +482,18 @@ def test_an_emulated_device_takes_the_same_steps():
         Operator(solve, **options).advance(2, dt=0.1)
         results.append((solve.iterations, u.latest))
     assert results[0][0] == results[1][0] and np.allclose(results[0][1], results[1][1], atol=1e-8)
+
+
+@pytest.mark.parametrize("periodic", [True, False], ids=["periodic", "walls"])
+def test_a_staggered_projection_of_order_4_is_exact(periodic):
+    grid = Grid(shape=(12, 10), periodic=periodic, dtype=np.float64)
+    axes = grid.dimensions
+    slip = [{d: Dirichlet(0) if d == own else Neumann(0) for d in axes} for own in axes]
+    options = {"grid": grid, "space_order": 4}
+    v = VectorFunction(name="v", bc=None if periodic else slip, **options)
+    p = Function(name="p", staggered=NODE, bc=None if periodic else Neumann(0), **options)
+    for component in v:
+        component.data[:] = np.random.default_rng(0).normal(size=grid.shape)
+    before = abs(evaluate(div(v), at=p)).max()
+    Operator([Solve(div(grad(p)) - div(v), p), Eq(v, v - grad(p))]).apply()
+    assert abs(evaluate(div(v), at=p)).max() < 1e-6 * before

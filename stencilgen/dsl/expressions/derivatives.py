@@ -17,6 +17,7 @@ import sympy
 
 from stencilgen import limits
 from stencilgen.differences import stencils
+from stencilgen.differences.symmetric import Weighting
 from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import ByDimension, Dimension, dimensions_in, displacement
 from stencilgen.dsl.display import latex_derivative
@@ -168,7 +169,8 @@ class Derivative(Differentiable):
             (p.order, p.fd_order, p.side, p.x0, p.rotated, p.prefers_centre, p.source, p.is_radial)
             for p in self.partials
         ]
-        weightings = [p.weighting for p in self.partials] if len(self.args) > 3 else ""
+        chosen = [p.weighting for p in self.partials]
+        weightings = "" if all(own is Weighting.UNDECIDED for own in chosen) else chosen
         dimensions = (p.dimension for p in self.partials)
         return (*self.args, *dimensions, f"{options}{self.transposed}{weightings}")
 

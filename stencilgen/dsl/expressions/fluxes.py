@@ -23,6 +23,7 @@ import numpy as np
 import sympy
 
 from stencilgen import conventions
+from stencilgen.differences.symmetric import Weighting
 from stencilgen.dsl.dimensions import Dimension, displacement
 from stencilgen.dsl.expressions.complex import is_complex
 from stencilgen.dsl.expressions.differentiable import FieldAccess, evaluate, rewrite
@@ -72,7 +73,8 @@ def _movable(derivative: Any) -> dict[int, Partial]:
 def _is_wide(derivative: Any, partial: Partial) -> bool:
     """Whether a partial keeps an order above 2 when it is moved."""
     is_uneven = location_along(derivative, partial.dimension) is not None
-    return partial.fd_order > 2 and is_uneven and not derivative.transposed
+    is_midway = is_uneven or partial.weighting is Weighting.MIDWAY
+    return partial.fd_order > 2 and is_midway and not derivative.transposed
 
 
 def _along(derivative: Any, axis: Dimension) -> list[int]:
@@ -133,9 +135,9 @@ def _at_flux(derivative: Any, position: int) -> Any:
 def _of_flux(derivative: Any, position: int, field: Any) -> Any:
     """The derivative, with one partial as the difference of fluxes half a point above `field`."""
     partial = derivative.partials[position]
-    if location_along(derivative, partial.dimension) is None:
+    if location_along(derivative, partial.dimension) is None and not _is_wide(derivative, partial):
         return _leaning(derivative, position, -1)
-    # On a stretched or radial axis, the weights depend on where the fluxes lie.
+    # Otherwise the weights depend on where the fluxes lie.
     place = Fraction(dict(place_of(field)).get(partial.dimension.axis, 0))
     return derivative.with_partial(position, replace(partial, x0=place, source=place + _HALF))
 

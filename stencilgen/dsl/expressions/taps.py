@@ -56,7 +56,7 @@ class Partial:
     prefers_centre: bool = False  # With no `side`, it is centred also at orders 1 and 2.
     source: Fraction | None = None  # Where in its cell the operand lies, if its fields do not tell.
     is_radial: bool = False  # It is the radial term of a divergence or of a Laplacian.
-    weighting: Symmetry | Weighting = Weighting.UNDECIDED  # Along a stretched or radial axis.
+    weighting: Symmetry | Weighting = Weighting.UNDECIDED  # An Operator chooses it.
 
 
 @dataclass(frozen=True)
