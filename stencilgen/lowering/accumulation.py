@@ -329,18 +329,23 @@ def _copies_all_bins(sweep: Sweep, target: Access, symbol_table: SymbolTable) ->
 def _all_bins(sweep: Sweep, target: Access, wide: Access) -> tuple[Sweep, Access, Access]:
     """A sweep along all the axes of a target that vary, and its elements of the two arrays."""
     varying = varying_in(sweep)
+    axes, element = _over_bins(target, varying)
+    # A test of time may be what keeps an index that stands still, such as `time // 4`, in range.
+    has_still_index = len(axes) < len(target.indices)
+    tests = (t for t in conjuncts(sweep.guard) if has_still_index and not t.symbols & varying)
+    bins = tuple(axis.index for axis in axes) or wide.indices
+    return Sweep("", axes, (), all_of(tests)), element, Access(wide.array, bins)
+
+
+def _over_bins(target: Access, symbols: Set[Symbol]) -> tuple[tuple[Axis, ...], Access]:
+    """An axis over all bins for each index that holds one of `symbols`, and the element there."""
     axes, indices = [], []
     for index, limits in zip(target.indices, target.array.limits, strict=True):
-        if index.symbols & varying:
+        if index.symbols & symbols:
             axes.append(Axis(Symbol("bin"), *limits))
             index = axes[-1].index
         indices.append(index)
-    # A test of time may be what keeps an index that stands still, such as `time // 4`, in range.
-    has_still_index = len(axes) < len(indices)
-    tests = (t for t in conjuncts(sweep.guard) if has_still_index and not t.symbols & varying)
-    bins = tuple(axis.index for axis in axes) or wide.indices
-    places = Sweep("", tuple(axes), (), all_of(tests))
-    return places, Access(target.array, tuple(indices)), Access(wide.array, bins)
+    return tuple(axes), Access(target.array, tuple(indices))
 
 
 def _likely_terms(sweep: Sweep, symbol_table: SymbolTable) -> float:
@@ -535,7 +540,9 @@ def _places(array: Array, loop: Iteration) -> list[tuple[Access, Sweep]]:
     """Each element that the loop adds to, with a sweep that comes to each of those once."""
     updates = _updates_of(array, loop)
     if len(updates) == 1:  # Its own axes keep the spills in the tiles of the time loop.
-        updates = [_over_bins_in_time(*updates[0], loop)]
+        ((target, sweep),) = updates
+        bins, element = _over_bins(target, {loop.index})
+        updates = [(element, replace(sweep, axes=(*bins, *sweep.axes)))]
     if any(_is_computed(target) for target, _ in updates):
         axes = tuple(Axis(Symbol("bin"), *limits) for limits in array.limits)
         return [(Access(array, tuple(axis.index for axis in axes)), Sweep("", axes, ()))]
@@ -544,14 +551,3 @@ def _places(array: Array, loop: Iteration) -> list[tuple[Access, Sweep]]:
         places = _elements_updated(sweep, target, loop)
         found.append((target, Sweep("", places.axes, (), None if sweep.boxes else places.guard)))
     return found
-
-
-def _over_bins_in_time(target: Access, sweep: Sweep, loop: Iteration) -> tuple[Access, Sweep]:
-    """An update, with an axis over all bins in place of each index that depends on time."""
-    axes, indices = [], []
-    for index, limits in zip(target.indices, target.array.limits, strict=True):
-        if loop.index in index.symbols:
-            axes.append(Axis(Symbol("bin"), *limits))
-            index = axes[-1].index
-        indices.append(index)
-    return Access(target.array, tuple(indices)), replace(sweep, axes=(*axes, *sweep.axes))

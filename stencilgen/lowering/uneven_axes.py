@@ -65,9 +65,9 @@ def symmetric_axes(equations: Sequence[Eq]) -> SymmetricAxes:
         or _could_grow(field, dimension, axis, couplings)
     ]
     symmetric = {d: SymmetricAxis(_anchor_for(field, d), {}) for d, field in needed}
-    for (name, dimension), equation in spreading.items():
-        (weighted,) = _with_weightings([equation], symmetric, Couplings(equations))
-        symmetric[dimension].volume_ratios[name] = ratios_in(weighted, dimension, couplings)
+    weighted = _with_weightings(list(spreading.values()), symmetric, Couplings(equations))
+    for (name, dimension), equation in zip(spreading, weighted, strict=True):
+        symmetric[dimension].volume_ratios[name] = ratios_in(equation, dimension, couplings)
     return symmetric
 
 

@@ -32,9 +32,9 @@ from stencilgen.dsl.expressions.parentheses import (
     written_operands,
 )
 from stencilgen.dsl.expressions.physical_time import (
-    dimension_of_time,
     exact_time_derivative,
     is_formula_in_time,
+    without_physical_time,
 )
 from stencilgen.dsl.expressions.search import (
     accesses_in,
@@ -224,7 +224,7 @@ class Differentiable(Serialisable, sympy.Expr):
         >>> f.diff(f.dimensions[0], 2) == f.dx2
         True
         """
-        time, order, dimensions = _without_physical_time(dimensions)
+        time, order, dimensions = without_physical_time(dimensions)
         if time is not None:
             if is_formula_in_time(self):
                 result = lift(exact_time_derivative(self, time, order))
@@ -335,25 +335,6 @@ def _dimension_first(printer: Any, index: Any) -> Any:
         return printer._print(index)
     terms = sorted(index.as_ordered_terms(), key=lambda term: not isinstance(term, Dimension))
     return printer._print_Add(sympy.Add._from_args(terms), order="none")
-
-
-def _without_physical_time(
-    variables: tuple[Any, ...],
-) -> tuple[Dimension | None, int, tuple[Any, ...]]:
-    """Take `grid.time` out of the arguments of `diff`: its dimension, its order, and the rest."""
-    found, order, others, follows_time = None, 0, [], False
-    for item in variables:
-        variable, *count = checks.as_tuple(item) or [None]
-        time = dimension_of_time(variable)
-        if time is not None:
-            found = time
-            order += checks.whole(count[0], "An order", 0) if count else 1
-        elif follows_time and isinstance(item, int | sympy.Integer):
-            order += checks.whole(item, "An order", 0) - 1
-        else:
-            others.append(item)
-        follows_time = time is not None
-    return found, order, tuple(others)
 
 
 def _coordinates_as_dimensions(expr: Any, variables: tuple[Any, ...]) -> tuple[Any, ...]:

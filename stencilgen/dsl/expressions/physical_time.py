@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy
 
+from stencilgen.dsl import checks
 from stencilgen.dsl.dimensions import Dimension, dimensions_in
 from stencilgen.dsl.expressions.search import accesses_in
 from stencilgen.dsl.symbols import Origin
@@ -17,6 +18,25 @@ def dimension_of_time(value: Any) -> Dimension | None:
         if value == Origin.of(time) + time * time.spacing:
             return time
     return None
+
+
+def without_physical_time(
+    variables: tuple[Any, ...],
+) -> tuple[Dimension | None, int, tuple[Any, ...]]:
+    """Take `grid.time` out of the arguments of `diff`: its dimension, its order, and the rest."""
+    found, order, others, follows_time = None, 0, [], False
+    for item in variables:
+        variable, *count = checks.as_tuple(item) or [None]
+        time = dimension_of_time(variable)
+        if time is not None:
+            found = time
+            order += checks.whole(count[0], "An order", 0) if count else 1
+        elif follows_time and isinstance(item, int | sympy.Integer):
+            order += checks.whole(item, "An order", 0) - 1
+        else:
+            others.append(item)
+        follows_time = time is not None
+    return found, order, tuple(others)
 
 
 def is_formula_in_time(expr: Any) -> bool:
